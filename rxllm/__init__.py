@@ -1,0 +1,109 @@
+"""LLM streams as RxPY observables of typed events."""
+
+from rxllm import operators, pipelines, sinks, sources
+from rxllm.catalog.model import Credential, Model, Provider
+from rxllm.catalog.models import Models, default_models
+from rxllm.operators.event_target import TextEventTarget
+from rxllm.operators.timeout import Timeouts
+from rxllm.protocol.errors import ErrorInfo, MisuseError, ProtocolError, RxllmError, StreamError
+from rxllm.protocol.events import (
+    ContentEnd,
+    ContentStart,
+    Event,
+    Labelled,
+    LoopEnd,
+    Raw,
+    ReasoningDelta,
+    RefusalDelta,
+    StepEnd,
+    StepStart,
+    TextDelta,
+    Timings,
+    ToolCallDelta,
+    ToolProgress,
+    ToolStart,
+    UsageUpdate,
+    event_from_json,
+    event_to_json,
+)
+from rxllm.protocol.limits import Limits
+from rxllm.protocol.messages import Message
+from rxllm.protocol.parts import (
+    Citation,
+    File,
+    Image,
+    Part,
+    ProviderPart,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+)
+from rxllm.protocol.tokens import estimate_tokens
+from rxllm.protocol.transcript import Transcript, normalize
+from rxllm.protocol.usage import Cost, Rates, Usage
+from rxllm.runtime.stream import Stream
+from rxllm.tools.output import OutputError
+from rxllm.tools.tool import Tool, tool
+
+__all__ = [
+    "Citation",
+    "ContentEnd",
+    "ContentStart",
+    "Cost",
+    "Credential",
+    "ErrorInfo",
+    "Event",
+    "File",
+    "Image",
+    "Labelled",
+    "Limits",
+    "LoopEnd",
+    "Message",
+    "MisuseError",
+    "Model",
+    "Models",
+    "OutputError",
+    "Part",
+    "ProtocolError",
+    "Provider",
+    "ProviderPart",
+    "Rates",
+    "Raw",
+    "Reasoning",
+    "ReasoningDelta",
+    "Refusal",
+    "RefusalDelta",
+    "RxllmError",
+    "StepEnd",
+    "StepStart",
+    "Stream",
+    "StreamError",
+    "Text",
+    "TextDelta",
+    "TextEventTarget",
+    "Timeouts",
+    "Timings",
+    "Tool",
+    "ToolCall",
+    "ToolCallDelta",
+    "ToolProgress",
+    "ToolResult",
+    "ToolSpec",
+    "ToolStart",
+    "Transcript",
+    "Usage",
+    "UsageUpdate",
+    "default_models",
+    "estimate_tokens",
+    "event_from_json",
+    "event_to_json",
+    "normalize",
+    "operators",
+    "pipelines",
+    "sinks",
+    "sources",
+    "tool",
+]

@@ -1,0 +1,3 @@
+from rxllm.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Providers as data, the rules of their models, and prices."""

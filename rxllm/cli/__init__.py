@@ -1,0 +1,34 @@
+"""The `rxllm` command. Each subcommand is a module with a docstring, `add_arguments` and `run`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from rxllm.cli import chat, decode, demo
+from rxllm.protocol.errors import RxllmError
+from rxllm.sinks.terminal import printable
+
+_COMMANDS = (demo, chat, decode)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="rxllm", description="Read LLM streams.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in _COMMANDS:
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(module.__name__.rpartition(".")[2], help=summary, description=summary)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (RxllmError, OSError, UnicodeError, ImportError) as error:
+        print(f"rxllm: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(file=sys.stderr)
+        return 130

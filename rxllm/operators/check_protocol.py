@@ -1,0 +1,27 @@
+from rxllm.protocol.errors import ProtocolError
+from rxllm.protocol.events import Event
+from rxllm.protocol.grammar import GrammarCheck
+from rxllm.runtime.stage import Stage
+from rxllm.runtime.stream import Operator, operator
+
+
+def check_protocol() -> Operator[Event, Event]:
+    """Fails with `ProtocolError`, naming the rule and the event, on a stream that breaks the grammar."""
+    return operator(_Checking)
+
+
+class _Checking(Stage[Event, Event]):
+    def __init__(self) -> None:
+        self._grammar = GrammarCheck()
+
+    def on_next(self, event: Event) -> None:
+        try:
+            self._grammar.feed(event)
+        except ProtocolError as error:
+            self.fail(error)
+        else:
+            self.emit(event)
+
+    def on_completed(self) -> None:
+        self.guarded(self._grammar.flush)
+        self.complete()

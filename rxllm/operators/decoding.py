@@ -1,0 +1,157 @@
+"""The four stages from bytes to events, and `decode`, which is all four."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from reactivex import Observable
+
+from rxllm.parsing.builder import StepBuilder
+from rxllm.parsing.call_tracker import CallTracker
+from rxllm.parsing.machine import Framer, Machine, ignore, too_large
+from rxllm.parsing.sse import SseFramer
+from rxllm.protocol.errors import MisuseError, transport_failure
+from rxllm.protocol.events import Event, StepEnd, StepStart
+from rxllm.protocol.fragments import End, Fragment, Frame
+from rxllm.protocol.limits import DEFAULT_LIMITS, Limits
+from rxllm.runtime.stage import Stage
+from rxllm.runtime.stream import Operator, Stream, operator
+from rxllm.wires import get_wire
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+
+def sse_decode(*, limits: Limits = DEFAULT_LIMITS) -> Operator[bytes, Frame | End]:
+    """Bytes to server-sent events. A failure or a cancellation travels on as a last item, `End`."""
+    return _frames(SseFramer, limits)
+
+
+def parse_wire(
+    wire: str, *, include_raw: bool = False, limits: Limits = DEFAULT_LIMITS
+) -> Operator[Frame | End, Fragment]:
+    """Frames to provider-neutral fragments."""
+    translator = get_wire(wire).translator
+    return _driving(lambda: translator(include_raw, limits.json_depth))
+
+
+def track_tool_calls(*, limits: Limits = DEFAULT_LIMITS) -> Operator[Fragment, Fragment]:
+    """Works out which call each tool-call fragment belongs to, and gives every call its own id."""
+    return _driving(lambda: CallTracker(limits.json_depth))
+
+
+def assemble(
+    start: StepStart | None = None, amend: Callable[[StepEnd], StepEnd] | None = None
+) -> Operator[Fragment, Event]:
+    """Fragments to the events of one step. `start` opens the step at once, and `amend` edits its end."""
+    return _driving(lambda: StepBuilder(start, amend))
+
+
+def decode(
+    wire: str,
+    *,
+    include_raw: bool = False,
+    limits: Limits = DEFAULT_LIMITS,
+    start: StepStart | None = None,
+    amend: Callable[[StepEnd], StepEnd] | None = None,
+) -> Operator[bytes, Event]:
+    """The bytes of one response to events, with the framing that the wire uses."""
+    frame = _frames(get_wire(wire).framer, limits)
+    parse = parse_wire(wire, include_raw=include_raw, limits=limits)
+    track, build = track_tool_calls(limits=limits), assemble(start, amend)
+
+    def apply(source: Observable[bytes]) -> Stream[Event]:
+        return build(track(parse(frame(source))))
+
+    return apply
+
+
+def _frames(framer: Callable[[int], Framer], limits: Limits) -> Operator[bytes, Frame | End]:
+    return operator(lambda: _Framing(framer(limits.event_bytes), limits.response_bytes))
+
+
+def _driving(machine: Callable[[], Machine[In, Out]]) -> Operator[In, Out]:
+    return operator(lambda: _Driving(machine()))
+
+
+class _Driving(Stage[In, Out]):
+    def __init__(self, machine: Machine[In, Out]) -> None:
+        self._machine = machine
+
+    def start(self) -> None:
+        machine = self._machine
+        machine.emit, machine.done = self.emit, self.complete
+        self.on_next = machine.feed  # type: ignore[method-assign]
+        self.on_close(self._silence)
+        machine.start()
+        self.connect()
+
+    def on_completed(self) -> None:
+        self.guarded(self._machine.flush)
+
+    def _silence(self) -> None:
+        self._machine.emit = self._machine.done = ignore
+
+
+class _Framing(Stage[bytes, Frame | End]):
+    """This is where a stop takes effect, so that it passes through every stage that holds something."""
+
+    def __init__(self, framer: Framer, max_bytes: int) -> None:
+        self._framer, self._max_bytes = framer, max_bytes
+        self._room = max_bytes
+        self._feeding = False
+
+    def start(self) -> None:
+        self.claim_stop(self._stop)
+        self._stop()
+        self.connect()
+
+    def on_next(self, chunk: bytes) -> None:
+        if self.closed:
+            return None
+        self._feeding = True
+        flow = self.flow
+        try:
+            if type(chunk) is not bytes:
+                chunk = _as_bytes(chunk)
+            room = self._room = self._room - len(chunk)
+            for frame in self._framer.feed(chunk if room >= 0 else chunk[:room]):
+                if flow.interrupt is not None:
+                    break
+                self.emit(frame)
+                if type(frame) is End:
+                    return self.complete()
+            self._feeding = False
+            if flow.interrupt is not None:
+                self._stop()
+            elif room < 0:
+                self._end(too_large("The response", self._max_bytes, "response_bytes"))
+        except Exception as error:  # from downstream, so `on_error` must not take it for the network's
+            if self.closed:
+                raise
+            self.fail(error)
+
+    def on_completed(self) -> None:
+        self.guarded(lambda: self._end(*self._framer.flush()))
+
+    def on_error(self, error: Exception) -> None:
+        if failure := transport_failure(error):
+            self.guarded(partial(self._end, End(failure)))
+        else:
+            self.fail(error)
+
+    def _stop(self) -> None:
+        if (stop := self.flow.interrupt) and not self._feeding:
+            self._end(End(stop.error, None if stop.error else stop.reason))
+
+    def _end(self, *last: Frame | End) -> None:
+        self._feeding = True
+        for frame in last:
+            self.emit(frame)
+        self.complete()
+
+
+def _as_bytes(chunk: object) -> bytes:
+    if isinstance(chunk, bytes | bytearray | memoryview):
+        return bytes(chunk)
+    raise MisuseError(f"A response is decoded from bytes, not from {type(chunk).__name__}.")

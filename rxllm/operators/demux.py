@@ -1,0 +1,114 @@
+import asyncio
+from collections.abc import Callable, Coroutine
+from functools import partial
+from inspect import iscoroutine
+from typing import Any, Generic, TypeVar
+
+from rxllm.parsing.draft import Draft
+from rxllm.protocol.events import ContentEnd, ContentStart, Delta, Event
+from rxllm.protocol.parts import Reasoning, Refusal, Text, ToolCall
+from rxllm.runtime.loops import call_on
+from rxllm.runtime.promise import Promise
+from rxllm.runtime.replay import Log, Reader
+from rxllm.runtime.stage import Stage
+from rxllm.runtime.stream import Operator, Stream, operator
+
+P = TypeVar("P")
+
+
+class PartStream(Stream[Delta], Generic[P]):
+    """One part's delta events, from the first, whenever you subscribe.
+
+    `done` gives the finished part, or as much as had arrived if the stream ended first.
+    """
+
+    def __init__(self, start: ContentStart) -> None:
+        self.index, self.call_id, self.name = start.index, start.call_id, start.name
+        self.done: Promise[P] = Promise()
+        self._start = start
+        self._log: Log[Delta] = Log()
+        super().__init__(partial(Reader, self._log))
+
+    def _finish(self, part: Any) -> None:
+        self.name = getattr(part, "name", None)
+        self.done.settle(part)
+        self._log.end()
+
+
+Handler = Callable[[PartStream[P]], object] | None
+
+
+def demux(
+    *,
+    text: Handler[Text] = None,
+    reasoning: Handler[Reasoning] = None,
+    refusal: Handler[Refusal] = None,
+    tool_call: Handler[ToolCall] = None,
+) -> Operator[Event, Event]:
+    """Passes every event on, and calls a handler with each part's own stream as the part starts.
+
+    An `async def` handler runs beside the stream, which completes once all handlers have returned.
+    """
+    return operator(
+        lambda: _Demux({"text": text, "reasoning": reasoning, "refusal": refusal, "tool-call": tool_call})
+    )
+
+
+class _Demux(Stage[Event, Event]):
+    def __init__(self, handlers: dict[str, Handler[Any]]) -> None:
+        self._handlers = handlers
+        self._open: dict[int, PartStream[Any]] = {}
+        self._tasks: set[asyncio.Task[object]] = set()
+        self._running = 0
+        self._source_done = False
+
+    def start(self) -> None:
+        self.on_close(self._abandon)
+        self.connect()
+
+    def on_next(self, event: Event) -> None:
+        if type(event) is ContentStart:
+            if handler := self._handlers.get(event.content_type):
+                part: PartStream[Any] = PartStream(event)
+                self._open[event.index] = part
+                if iscoroutine(work := handler(part)):
+                    self._running += 1
+                    call_on(self.flow.loop, partial(self._spawn, work))
+        elif type(event) is ContentEnd:
+            if event.index in self._open:
+                self._open.pop(event.index)._finish(event.content)
+        elif self._open and isinstance(event, Delta) and event.index in self._open:
+            self._open[event.index]._log.append(event)
+        self.emit(event)
+
+    def on_completed(self) -> None:
+        self._source_done = True
+        self._finish_open_parts()
+        if not self._running:
+            self.complete()
+
+    def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
+        task = self.flow.spawn(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._handler_returned)
+
+    def _handler_returned(self, task: asyncio.Task[object]) -> None:
+        self._tasks.discard(task)
+        self._running -= 1
+        if not task.cancelled() and isinstance(error := task.exception(), Exception):
+            self.fail(error)
+        elif self._source_done and not self._running:
+            self.complete()
+
+    def _finish_open_parts(self) -> None:
+        while self._open:
+            _, part = self._open.popitem()
+            ends, _ = Draft([part._start, *part._log.items]).ending()
+            part._finish(ends[0].content)
+
+    def _abandon(self) -> None:
+        self._finish_open_parts()
+        # Handlers that await `done` get a moment to see it. One that still runs after that is cancelled.
+        for task in tuple(self._tasks):
+            cancel_timer = self.flow.later(1, task.cancel)
+            task.add_done_callback(lambda _, cancel=cancel_timer: cancel())  # type: ignore[misc]

@@ -1,0 +1,126 @@
+"""Listeners, by event name."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar, overload
+
+from rxllm.protocol import events as e
+from rxllm.protocol.errors import MisuseError, unknown_name
+
+E = TypeVar("E")
+Listener = Callable[[E], object]
+Decorator = Callable[[Listener[E]], Listener[E]]
+
+
+class Registrar:
+    """`on` and `once`: call with a name and a listener, or with a name alone as a decorator."""
+
+    def __init__(self, add: Callable[[str, Listener[Any]], None]) -> None:
+        self._add = add
+
+    @overload
+    def __call__(self, name: Literal["step.start"], listener: Listener[e.StepStart]) -> object: ...
+    @overload
+    def __call__(self, name: Literal["step.start"]) -> Decorator[e.StepStart]: ...
+    @overload
+    def __call__(self, name: Literal["content.start"], listener: Listener[e.ContentStart]) -> object: ...
+    @overload
+    def __call__(self, name: Literal["content.start"]) -> Decorator[e.ContentStart]: ...
+    @overload
+    def __call__(self, name: Literal["text.delta"], listener: Listener[e.TextDelta]) -> object: ...
+    @overload
+    def __call__(self, name: Literal["text.delta"]) -> Decorator[e.TextDelta]: ...
+    @overload
+    def __call__(self, name: Literal["reasoning.delta"], listener: Listener[e.ReasoningDelta]) -> object: ...
+    @overload
+    def __call__(self, name: Literal["reasoning.delta"]) -> Decorator[e.ReasoningDelta]: ...
+    @overload
+    def __call__(self, name: Literal["refusal.delta"], listener: Listener[e.RefusalDelta]) -> object: ...
+    @overload
+    def __call__(self, name: Literal["refusal.delta"]) -> Decorator[e.RefusalDelta]: ...
+    @overload
+    def __call__(self, name: Literal["tool-call.delta"], listener: Listener[e.ToolCallDelta]) -> object: ...
+    @overload
+    def __call__(self, name: Literal["tool-call.delta"]) -> Decorator[e.ToolCallDelta]: ...
+    @overload
+    def __call__(self, name: Literal["content.end"], listener: Listener[e.ContentEnd]) -> object: ...
+    @overload
+    def __call__(self, name: Literal["content.end"]) -> Decorator[e.ContentEnd]: ...
+    @overload
+    def __call__(self, name: Literal["usage"], listener: Listener[e.UsageUpdate]) -> object: ...
+    @overload
+    def __call__(self, name: Literal["usage"]) -> Decorator[e.UsageUpdate]: ...
+    @overload
+    def __call__(self, name: Literal["step.end"], listener: Listener[e.StepEnd]) -> object: ...
+    @overload
+    def __call__(self, name: Literal["step.end"]) -> Decorator[e.StepEnd]: ...
+    @overload
+    def __call__(self, name: Literal["tool.start"], listener: Listener[e.ToolStart]) -> object: ...
+    @overload
+    def __call__(self, name: Literal["tool.start"]) -> Decorator[e.ToolStart]: ...
+    @overload
+    def __call__(self, name: Literal["tool.progress"], listener: Listener[e.ToolProgress]) -> object: ...
+    @overload
+    def __call__(self, name: Literal["tool.progress"]) -> Decorator[e.ToolProgress]: ...
+    @overload
+    def __call__(self, name: Literal["loop.end"], listener: Listener[e.LoopEnd]) -> object: ...
+    @overload
+    def __call__(self, name: Literal["loop.end"]) -> Decorator[e.LoopEnd]: ...
+    @overload
+    def __call__(self, name: Literal["raw"], listener: Listener[e.Raw]) -> object: ...
+    @overload
+    def __call__(self, name: Literal["raw"]) -> Decorator[e.Raw]: ...
+    @overload
+    def __call__(self, name: Literal["*"], listener: Listener[e.Event]) -> object: ...
+    @overload
+    def __call__(self, name: Literal["*"]) -> Decorator[e.Event]: ...
+    def __call__(self, name: str, listener: Listener[Any] | None = None) -> Any:
+        _check(name)
+
+        def register(listener: Listener[Any]) -> Listener[Any]:
+            if not callable(listener):
+                raise MisuseError(f"A listener is a function of one event, not {listener!r}.")
+            self._add(name, listener)
+            return listener
+
+        return register if listener is None else register(listener)
+
+
+class TextEventTarget:
+    """Holds listeners. `ops.with_event_target` and `sinks.dispatch` call them, in the order they were added.
+
+    Listeners may be `async def`. The name "*" stands for every event.
+    """
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[str, Listener[Any], Listener[Any]]] = []
+        self.listeners: dict[type, tuple[Listener[Any], ...]] = dict.fromkeys(e.EVENT_TYPES.values(), ())
+        self.on = Registrar(lambda name, listener: self._add(name, listener, listener))
+        self.once = Registrar(self._add_once)
+
+    def off(self, name: str, listener: Listener[Any] | None = None) -> None:
+        """Removes a listener of this name, or all of them."""
+        _check(name)
+        self._keep(lambda entry: entry[0] != name or listener not in (None, entry[1]))
+
+    def _add_once(self, name: str, listener: Listener[Any]) -> None:
+        unused = [listener]
+
+        def once(event: e.Event) -> object:
+            self._keep(lambda entry: entry[2] is not once)
+            return unused.pop()(event) if unused else None
+
+        self._add(name, listener, once)
+
+    def _add(self, name: str, listener: Listener[Any], call: Listener[Any]) -> None:
+        self._entries.append((name, listener, call))
+        self._keep(lambda _: True)
+
+    def _keep(self, wanted: Callable[[tuple[str, Listener[Any], Listener[Any]]], bool]) -> None:
+        self._entries = list(filter(wanted, self._entries))
+        for name, kind in e.EVENT_TYPES.items():
+            self.listeners[kind] = tuple(call for heard, _, call in self._entries if heard in (name, "*"))
+
+
+def _check(name: str) -> None:
+    if name != "*" and name not in e.EVENT_TYPES:
+        raise unknown_name("event", name, e.EVENT_TYPES)

@@ -1,0 +1,89 @@
+"""The base of every operator that ends a stream early.
+
+Disposing would lose the partial message and the results of tools that have run, so it asks the source to
+stop and passes on what the source then says. A source that is not ours (a list of events, a subject, a
+shared stream) does not hear the request. For such a source the step is closed here.
+"""
+
+from rxllm.parsing.draft import Draft
+from rxllm.protocol.events import ContentEnd, ContentStart, Event, StepEnd, StepStart
+from rxllm.protocol.parts import TEXT_PARTS
+from rxllm.runtime.flow import Stop
+from rxllm.runtime.stage import Stage
+
+
+class Stopping(Stage[Event, Event]):
+    """Subclasses call `stop`, and override `step_started`, `step_ended` or `saw`."""
+
+    watches_events = False  # set it to have `saw` called
+
+    def start(self) -> None:
+        self.upstream = self.flow.branch()
+        self.on_close(self.upstream.detach)
+        self._kept: list[Event] | None = None  # the open step, if it would fall to us to close it
+        self._last: StepStart | StepEnd | None = None
+        self._unanswered = 0
+        self._plain = self._emitting = self._asked = False
+        self.connect(self.upstream)
+
+    def step_started(self, start: StepStart) -> None:
+        pass
+
+    def step_ended(self, end: StepEnd) -> StepEnd:
+        return end
+
+    def saw(self, event: Event) -> None:
+        """Called after each event has been passed on."""
+
+    def stop(self, stop: Stop) -> None:
+        """From any thread."""
+        if not self.closed:
+            self._asked, self._plain = True, False
+            self.upstream.request_stop(stop)
+            self.flow.soon(lambda: self.guarded(self._close_if_unheard))
+
+    def on_next(self, event: Event) -> None:
+        if self._plain and type(event) is not StepEnd:
+            self.emit(event)
+            return
+        if type(event) is StepStart:
+            if self._asked and isinstance(self._last, StepEnd) and not self._last.retrying:
+                self.complete()
+                return
+            self._last, self._kept = event, None if self.upstream.claimed else []
+            self.step_started(event)
+        elif type(event) is StepEnd:
+            self._last, self._kept, self._plain = event, None, False
+            self._unanswered = len(event.message.tool_calls)
+            event = self.step_ended(event)
+        elif type(event) is ContentEnd and event.content.type == "tool-result":
+            self._unanswered -= 1
+        if self._kept is not None:
+            self._kept.append(event)
+        self._emitting = True
+        self.emit(event)
+        if self.watches_events:
+            self.saw(event)
+        elif type(event) is StepStart:
+            self._plain = self._kept is None and not self._asked
+        # A whole part's two events come back to back, and a step cannot be closed between them.
+        self._emitting = type(event) is ContentStart and event.content_type not in (*TEXT_PARTS, "tool-call")
+        if self._asked:
+            self._close_if_unheard()
+
+    def _close_if_unheard(self) -> None:
+        stop, last = self.upstream.stop, self._last
+        if stop is None or self.upstream.claimed or self._emitting:
+            return
+        if isinstance(last, StepEnd) and not last.retrying:
+            if not (stop.gentle and self._unanswered):
+                self.complete()
+        elif not stop.gentle:
+            self._emitting = True
+            if not isinstance(last, StepStart):
+                self.emit(StepStart())
+            ends, step_end = Draft(self._kept or []).ending(stop.reason, stop.error)
+            for end in ends:
+                self.emit(end)
+            self.emit(self.step_ended(step_end))
+            self.complete()

@@ -1,0 +1,100 @@
+from math import inf
+
+from msgspec import Struct
+
+from rxllm.operators.stopping import Stopping
+from rxllm.parsing.machine import ignore
+from rxllm.protocol.errors import ErrorInfo, MisuseError
+from rxllm.protocol.events import ContentStart, Event, StepEnd, StepStart
+from rxllm.runtime.flow import Cancel, Stop
+from rxllm.runtime.stream import Operator, operator
+
+
+class Timeouts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Seconds that one request of `sources.chat` may take. `None` is no limit.
+
+    The defaults leave room for a model that thinks in silence for minutes.
+    """
+
+    connect: float = 30
+    first_output: float | None = 900
+    silence: float | None = 600
+    total: float | None = None
+
+
+def timeout(
+    *, first_output: float | None = None, silence: float | None = None, total: float | None = None
+) -> Operator[Event, Event]:
+    """Fails the step as `timeout`, with what had arrived, and ends the stream.
+
+    `first_output` runs from the start of a step, `silence` between its events after that, and `total` from
+    subscription. Tools that run between steps, and waits for a slow consumer, count only toward `total`.
+    """
+    if any(limit is not None and limit <= 0 for limit in (first_output, silence, total)):
+        raise MisuseError("A timeout is a positive number of seconds, or None.")
+    return operator(lambda: _Timeout(first_output or inf, silence or inf, total or inf))
+
+
+class _Timeout(Stopping):
+    """One timer, which looks at the clock when it fires, so that an event costs no timer of its own."""
+
+    def __init__(self, first_output: float, silence: float, total: float) -> None:
+        self._first_output, self._silence, self._total = first_output, silence, total
+        self._patience = inf  # the quiet that the present phase allows
+        self._awaiting_output = False
+        self._cancel: Cancel = ignore
+        self._timer_at = inf
+
+    def start(self) -> None:
+        self._clock = self.flow.clock
+        self._heard_at = self._clock()
+        self._deadline = self._heard_at + self._total
+        self.on_close(lambda: self._cancel())
+        self._arm()
+        super().start()
+
+    def on_next(self, event: Event) -> None:
+        self._heard_at = (
+            self._clock() if not self._awaiting_output or type(event) is ContentStart else self._heard_at
+        )
+        if self._plain and not self._awaiting_output and type(event) is not StepEnd:
+            return self.emit(event)
+        if self._awaiting_output and type(event) is ContentStart:
+            self._awaiting_output, self._patience = False, self._silence
+            self._arm()
+        return super().on_next(event)
+
+    def step_started(self, start: StepStart) -> None:
+        self._awaiting_output = True
+        self._patience = self._silence if self._first_output == inf else self._first_output
+        self._arm()
+
+    def step_ended(self, end: StepEnd) -> StepEnd:
+        self._awaiting_output, self._patience = False, inf
+        return end
+
+    def _arm(self) -> None:
+        due = min(self._heard_at + self._patience, self._deadline)
+        if due < self._timer_at and not self.closed:
+            self._cancel()
+            self._timer_at = due
+            self._cancel = self.later(max(due - self._clock(), 0), self._check)
+
+    def _check(self) -> None:
+        now, self._timer_at = self._clock(), inf
+        if self.flow.holds:  # the quiet is our own consumer's doing
+            self._heard_at = now
+            self.flow.when_ready(self._restart)
+        if now >= self._deadline:
+            self._expire(f"The stream took more than {self._total:g} s in total.")
+        elif now >= self._heard_at + self._patience:
+            what = "No output came within" if self._awaiting_output else "The stream was silent for"
+            self._expire(f"{what} {self._patience:g} s.")
+        else:
+            self._arm()
+
+    def _restart(self) -> None:
+        self._heard_at = self._clock()
+
+    def _expire(self, message: str) -> None:
+        self.stop(Stop("timeout", ErrorInfo("timeout", message)))

@@ -1,0 +1,1 @@
+"""Feed-and-flush machines. None of them knows Rx or I/O."""

@@ -1,0 +1,230 @@
+"""Turns fragments into the events of one step. It alone numbers parts, closes them and ends the step."""
+
+from collections.abc import Callable, Hashable
+from time import monotonic
+
+from msgspec.structs import replace
+
+from rxllm.parsing.machine import Machine
+from rxllm.protocol.errors import TRUNCATED, MisuseError
+from rxllm.protocol.events import (
+    TEXT_DELTAS,
+    ContentEnd,
+    ContentStart,
+    Event,
+    Raw,
+    StepEnd,
+    StepStart,
+    Timings,
+    ToolCallDelta,
+    UsageUpdate,
+    whole_part,
+)
+from rxllm.protocol.fragments import (
+    Annotation,
+    CallEnd,
+    CallPiece,
+    Close,
+    End,
+    Finish,
+    Fragment,
+    Identity,
+    Piece,
+    UsageReport,
+    WholePart,
+)
+from rxllm.protocol.messages import Message, Status
+from rxllm.protocol.parts import TEXT_PARTS, Citation, Part, Reasoning, Refusal, Text, TextKind, ToolCall
+from rxllm.protocol.usage import Usage
+
+
+class _OpenText:
+    __slots__ = ("citations", "delta", "index", "kind", "part", "pieces")
+
+    def __init__(self, index: int, kind: TextKind) -> None:
+        self.index, self.kind = index, kind
+        self.delta = TEXT_DELTAS[kind]
+        self.part = TEXT_PARTS[kind]("")
+        self.pieces: list[str] = []
+        self.citations: list[Citation] = []
+
+    def annotate(self, facts: Annotation) -> None:
+        self.citations += facts.citations
+        if facts.provider_data:
+            self.part = replace(
+                self.part, provider_data=(self.part.provider_data or {}) | facts.provider_data
+            )
+        if isinstance(part := self.part, Reasoning):
+            encrypted = facts.encrypted_content or part.encrypted_content
+            self.part = replace(
+                part, signature=facts.signature or part.signature, encrypted_content=encrypted
+            )
+
+    def finished(self) -> Part:
+        part = replace(self.part, text="".join(self.pieces))
+        return replace(part, citations=tuple(self.citations)) if isinstance(part, Text) else part
+
+
+class StepBuilder(Machine[Fragment, Event]):
+    """With `opening` the step starts at once; without, at the first fragment. `amend` edits `step.end`."""
+
+    def __init__(
+        self, opening: StepStart | None = None, amend: Callable[[StepEnd], StepEnd] | None = None
+    ) -> None:
+        super().__init__()
+        self._opening, self._amend = opening, amend
+        self._started_at = monotonic()
+        self._first_output_at: float | None = None
+        self._parts: dict[int, Part] = {}
+        self._count = 0
+        self._texts: dict[Hashable, _OpenText] = {}
+        self._calls: dict[str, int] = {}
+        self._call_order: dict[int, int | None] = {}
+        self._identity: Identity | None = None
+        self._usage: Usage | None = None
+        self._finish: Finish | None = None
+
+    def start(self) -> None:
+        if self._opening:
+            self.emit(self._opening)
+
+    def feed(self, item: Fragment) -> None:
+        if type(item) is Piece:
+            open = self._texts.get(item.key)
+            if open is None or open.kind != item.kind:
+                open = self._open_text(item.kind, item.key)
+            open.pieces.append(item.text)
+            self.emit(open.delta(open.index, item.text))
+        elif type(item) is CallPiece:
+            index = self._calls.get(item.call_id)
+            if index is None:
+                index = self._calls[item.call_id] = self._next_index()
+                self.emit(ContentStart(index, "tool-call", item.call_id, item.name))
+            if item.arguments:
+                self.emit(ToolCallDelta(index, item.call_id, item.arguments))
+        else:
+            self._handle(item)
+
+    def flush(self) -> None:
+        self._handle(End(TRUNCATED))
+
+    def _handle(self, item: Fragment) -> None:
+        if type(item) is Identity:
+            self._identity = item
+        self._open_step()
+        match item:
+            case Identity():
+                pass
+            case Finish():
+                self._finish = item
+            case UsageReport(usage):
+                changed, self._usage = usage != self._usage, usage
+                if changed and not self._finish:
+                    self.emit(UsageUpdate(usage))
+            case End():
+                self._end(item)
+            case Close(key):
+                self._close_text(key)
+            case Annotation():
+                open = self._texts.get(item.key)
+                (open if open and open.kind == item.kind else self._open_text(item.kind, item.key)).annotate(
+                    item
+                )
+            case CallEnd(call, wire_index):
+                index = self._calls.pop(call.id)
+                self._call_order[index] = wire_index
+                self._close(index, call)
+            case WholePart(part):
+                index = self._next_index()
+                self.emit(whole_part(index, part)[0])
+                self._close(index, part)
+            case Raw():
+                self.emit(item)
+            case _:
+                raise MisuseError(
+                    f"assemble() cannot use a {type(item).__name__}. "
+                    "It comes after sse_decode(), parse_wire(...) and track_tool_calls()."
+                )
+
+    def _open_step(self) -> None:
+        if not self._opening:
+            self._opening = StepStart(self._identity.model if self._identity else None)
+            self.emit(self._opening)
+
+    def _next_index(self) -> int:
+        self._open_step()
+        self._close_text(None)
+        self._first_output_at = self._first_output_at or monotonic()
+        self._count += 1
+        return self._count - 1
+
+    def _open_text(self, kind: TextKind, key: Hashable) -> _OpenText:
+        self._close_text(key)
+        open = self._texts[key] = _OpenText(self._next_index(), kind)
+        self.emit(ContentStart(open.index, kind))
+        return open
+
+    def _close_text(self, key: Hashable) -> None:
+        if open := self._texts.pop(key, None):
+            self._close(open.index, open.finished())
+
+    def _close(self, index: int, part: Part) -> None:
+        self._parts[index] = part
+        self.emit(ContentEnd(index, part))
+
+    def _end(self, end: End) -> None:
+        for key in list(self._texts):
+            self._close_text(key)
+        content = tuple(self._parts[index] for index in sorted(self._parts))
+        status, reason = self._outcome(end, content)
+        usage = self._usage
+        if usage and status in ("failed", "cancelled") and not self._finish:
+            usage = replace(usage, estimated=True)
+        opening, identity = self._opening or StepStart(), self._identity
+        message = Message(
+            "assistant",
+            content,
+            model=opening.model or (identity.model if identity else None),
+            provider=opening.provider,
+            wire=identity.wire if identity else None,
+            response_model=identity.model if identity else None,
+            response_id=identity.id if identity else None,
+            status=status,
+            reason=reason,
+            provider_reason=self._finish.provider_reason if self._finish else None,
+            usage=usage,
+            call_order=self._order_of_calls(),
+        )
+        event = StepEnd(status, message, usage, reason, end.error, self._timings(usage), opening.purpose)
+        self.emit(self._amend(event) if self._amend else event)
+        self.done()
+
+    def _outcome(self, end: End, content: tuple[Part, ...]) -> tuple[Status, str | None]:
+        if end.error:
+            return "failed", None
+        if end.cancelled is not None:
+            return "cancelled", end.cancelled
+        reason = (self._finish.reason if self._finish else None) or "stop"
+        if reason in ("length", "content-filter"):
+            return "incomplete", reason
+        if reason == "stop" and any(isinstance(part, ToolCall) for part in content):
+            return "completed", "tool-calls"
+        if reason == "stop" and any(isinstance(part, Refusal) for part in content):
+            return "completed", "refusal"
+        return "completed", reason
+
+    def _order_of_calls(self) -> tuple[int, ...]:
+        indexes = [index for _, index in sorted(self._call_order.items()) if index is not None]
+        if len(indexes) < len(self._call_order) or indexes == sorted(indexes):
+            return ()
+        return tuple(sorted(range(len(indexes)), key=indexes.__getitem__))
+
+    def _timings(self, usage: Usage | None) -> Timings:
+        now, started, first = monotonic(), self._started_at, self._first_output_at
+        if first is None:
+            return Timings(started, now - started)
+        tokens = usage.output_tokens if usage and not usage.estimated else None
+        # Hidden reasoning is generated before the first output, so the rate is over the whole step.
+        return Timings(
+            started, now - started, first - started, tokens / max(now - started, 1e-9) if tokens else None
+        )

@@ -1,0 +1,95 @@
+"""The argument text of one tool call as it arrives, and what it comes to in the end."""
+
+import re
+from itertools import pairwise
+
+from rxllm.protocol.arguments import read_call
+from rxllm.protocol.json import STRING
+from rxllm.protocol.parts import ToolCall
+
+_MARK = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)
+_STRING_OR_BRACE = re.compile(STRING.pattern + "|[{}]", re.DOTALL)
+
+
+class CallArguments:
+    def __init__(self) -> None:
+        self.pieces: list[str] = []
+        # The scan runs only when asked, which is only when a fragment's labels leave doubt.
+        self._scanned = self._depth = 0
+        self._in_string = self._escaped = self._has_content = self._begun = False
+        self._cumulative = True
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+    @property
+    def blank(self) -> bool:
+        self._scan()
+        return not self._begun
+
+    @property
+    def placeholder(self) -> bool:
+        """Nothing, `null` or `{}`: real arguments may yet follow."""
+        self._scan()
+        return not self._has_content and not self._depth
+
+    @property
+    def whole(self) -> bool:
+        """Whether every bracket that was opened is closed."""
+        self._scan()
+        if self._cumulative and len(self.pieces) > 1:
+            return is_whole(self.pieces[-1])
+        return self._begun and not self._depth and not self._in_string
+
+    def _scan(self) -> None:
+        for at in range(self._scanned, len(self.pieces)):
+            piece = self.pieces[at]
+            self._cumulative = self._cumulative and (not at or piece.startswith(self.pieces[at - 1]))
+            self._begun = self._begun or not piece.isspace()
+            start, self._escaped = self._escaped, False
+            for mark in _MARK.findall(piece, start):
+                if mark == '"':
+                    self._in_string, self._has_content = not self._in_string, True
+                elif mark[0] == "\\":
+                    self._escaped = len(mark) == 1
+                elif not self._in_string:
+                    self._depth += 1 if mark in "{[" else -1
+        self._scanned = len(self.pieces)
+
+    def settle(self, id: str, name: str, max_depth: int) -> ToolCall:
+        """Plain concatenation wins wherever it parses, so a repair never changes a sound call."""
+        call = read_call(id, name, self.text, max_depth)
+        if call.arguments is not None:
+            return call
+        pieces = [piece for piece in self.pieces if piece.strip() not in ("{}", "null")]
+        if len(pieces) > 1 and all(later.startswith(earlier) for earlier, later in pairwise(pieces)):
+            versions = [pieces[-1]]
+        else:
+            versions = _objects(call.arguments_text.removeprefix("null"))
+        calls = [read_call(id, name, version, max_depth) for version in versions]
+        real = [each for each in calls if each.arguments != {}] or calls
+        if (
+            real
+            and real[0].arguments is not None
+            and all(each.arguments == real[0].arguments for each in real)
+        ):
+            return real[0]
+        return call
+
+
+def is_whole(text: str) -> bool:
+    arguments = CallArguments()
+    arguments.pieces.append(text)
+    return arguments.whole
+
+
+def _objects(text: str) -> list[str]:
+    """Cuts `{...}{...}` apart. Whatever is left over is the last item."""
+    objects, depth, start = [], 0, 0
+    for mark in _STRING_OR_BRACE.finditer(text):
+        depth += (mark[0] == "{") - (mark[0] == "}")
+        if not depth and mark[0] == "}":
+            objects.append(text[start : mark.end()])
+            start = mark.end()
+    return [*objects, text[start:]] if text[start:].strip() else objects

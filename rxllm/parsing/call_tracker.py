@@ -1,0 +1,164 @@
+"""Turns the tool-call fragments of a wire into identified calls, and settles each when it ends.
+
+A call ends where the wire closes it or at the finish signal, never because its text happens to parse. One
+that is then empty or unfinished waits for the end of the step: more may follow, and only the finish reason
+tells "no arguments" from "out of tokens".
+"""
+
+from hashlib import blake2b
+
+from msgspec.structs import replace
+
+from rxllm.parsing.call_routing import Call, CallRouter
+from rxllm.parsing.machine import Machine
+from rxllm.protocol.errors import TRUNCATED, ErrorInfo
+from rxllm.protocol.fragments import CallEnd, CallFragment, CallPiece, End, Finish, Fragment, Identity, Piece
+from rxllm.protocol.limits import DEFAULT_LIMITS
+from rxllm.protocol.parts import ToolCall
+
+# An id can never change once announced, so a call without one waits this many fragments for it.
+_PATIENCE = 4
+
+CUT_OFF = "The call was cut off before the provider finished it."
+_AMBIGUOUS = "The server sent arguments that could belong to this call or to another."
+MADE_UP_ID = r"call_[0-9a-f]{20}"
+
+
+def made_up_id(seed: str) -> str:
+    """Derived, not random, so that the same bytes give the same events."""
+    return "call_" + blake2b(seed.encode(), digest_size=10).hexdigest()
+
+
+class CallTracker(Machine[Fragment, Fragment]):
+    def __init__(self, max_depth: int = DEFAULT_LIMITS.json_depth) -> None:
+        super().__init__()
+        self._max_depth = max_depth
+        self._router = CallRouter()
+        self._streaming: dict[int | None, Call] = {}  # announced, open and alone at its index
+        self._held: Call | None = None
+        self._unsettled: list[Call] = []
+        self._ids: set[str] = set()
+        self._response_id = ""
+        self._cut_short = False
+
+    def feed(self, item: Fragment) -> None:
+        if type(item) is Piece and self._held is None:
+            self.emit(item)
+        elif type(item) is CallFragment:
+            call = self._streaming.get(item.index)
+            if call is None or item.id or item.name or item.opens or item.closes or item.provider_data:
+                self._track(item)
+            elif item.arguments:
+                call.arguments.pieces.append(item.arguments)
+                self.emit(CallPiece(call.id, item.arguments, call.name))
+        elif type(item) is End:
+            self._end(item)
+        else:
+            if type(item) is Identity:
+                self._response_id = item.id or self._response_id
+            elif type(item) is Piece:
+                self._release()
+            elif type(item) is Finish:
+                self._cut_short = item.reason in ("length", "content-filter")
+                self._settle_sound(self._unsettled)
+            self.emit(item)
+
+    def flush(self) -> None:
+        self._end(End(TRUNCATED))
+
+    def _track(self, fragment: CallFragment) -> None:
+        if fragment.name and fragment.name.isspace():
+            fragment = replace(fragment, name=None)
+        if not (fragment.id or fragment.name or fragment.arguments or fragment.opens or self._router.calls):
+            return
+        call, *others = self._router.route(fragment)
+        if others:
+            for candidate in (call, *others):
+                candidate.ambiguous = True
+            return
+        if call is not self._held:
+            self._release()
+        if not call.fragments:
+            self._unsettled.append(call)
+            self._streaming.pop(call.index, None)
+        call.fragments += 1
+        if fragment.provider_data:
+            call.provider_data = (call.provider_data or {}) | fragment.provider_data
+        if fragment.arguments:
+            call.arguments.pieces.append(fragment.arguments)
+            if call.id:
+                self.emit(CallPiece(call.id, fragment.arguments, call.name))
+        if not call.id and not call.echo_of and (call.wire_id or call.name or call.arguments.pieces):
+            self._held = call
+            if call.wire_id or fragment.opens or call.fragments >= _PATIENCE:
+                self._release()
+        if fragment.closes:
+            call.closed_by_wire = True
+            self._settle_sound([call])
+
+    def _release(self) -> None:
+        if call := self._held:
+            self._held = None
+            self._announce(call)
+
+    def _announce(self, call: Call) -> None:
+        call.id = call.wire_id
+        while not call.id or call.id in self._ids:
+            call.id = made_up_id(f"{self._response_id}/{len(self._ids)}/{call.name}/{call.id}")
+        self._ids.add(call.id)
+        if call.index is not None and self._router.by_index[call.index] == [call]:
+            self._streaming[call.index] = call
+        for piece in call.arguments.pieces or [""]:
+            self.emit(CallPiece(call.id, piece, call.name))
+
+    def _settle_sound(self, calls: list[Call]) -> None:
+        self._release()
+        for call in list(calls):
+            if call.id and call.name and not call.settled and (part := self._read(call)).arguments:
+                self._settle(call, part)
+
+    def _end(self, end: End) -> None:
+        self._release()
+        interrupted = end.error is not None or end.cancelled is not None
+        for call in list(self._unsettled):
+            if not call.id:
+                if self._is_noise(call):
+                    continue
+                self._announce(call)
+            part = self._read(call)
+            if not call.name and not interrupted:
+                end = End(ErrorInfo("invalid-response", "The server sent a tool call with no name."))
+                part = _invalid(part, "The call has no name.")
+            elif interrupted or (self._cut_short and not part.arguments):
+                part = _invalid(part, CUT_OFF)
+            self._settle(call, part)
+        self.emit(end)
+        self.done()
+
+    def _is_noise(self, call: Call) -> bool:
+        """Whether a call that was never announced is empty, or only repeats an earlier one."""
+        if call.echo_of is None or call.name not in ("", call.echo_of.name):
+            return not call.name
+        if call.arguments.placeholder:
+            return True
+        arguments = self._read(call).arguments
+        return arguments is not None and arguments == self._read(call.echo_of).arguments
+
+    def _read(self, call: Call) -> ToolCall:
+        part = call.settled or call.arguments.settle(call.id, call.name, self._max_depth)
+        if call.ambiguous:
+            return _invalid(part, _AMBIGUOUS)
+        if self._cut_short and not call.settled and part.arguments_text != call.arguments.text:
+            # At a length limit, `{"a":` and `{"a":1}` may be the start of a nested object, not a repeat.
+            return _invalid(part, CUT_OFF)
+        return part
+
+    def _settle(self, call: Call, part: ToolCall) -> None:
+        call.settled = replace(part, provider_data=call.provider_data)
+        self._unsettled.remove(call)
+        self._streaming.pop(call.index, None)
+        self.emit(CallEnd(call.settled, call.index))
+
+
+def _invalid(call: ToolCall, why: str) -> ToolCall:
+    return replace(call, arguments=None, error=why)

@@ -1,0 +1,98 @@
+"""A provider's failure is data, `ErrorInfo`. Exceptions are for sinks that must raise, and for misuse."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from rxllm.protocol.messages import Message
+
+ErrorKind = Literal[
+    "auth",
+    "rate-limit",
+    "overloaded",
+    "context-overflow",
+    "invalid-request",
+    "not-found",
+    "network",
+    "timeout",
+    "truncated-stream",
+    "invalid-response",
+    "provider-error",
+]
+
+
+class ErrorInfo(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    kind: ErrorKind
+    message: str
+    retryable: bool = False
+    retry_after: float | None = None  # seconds
+    status: int | None = None  # HTTP
+    request_id: str | None = None
+    code: str | None = None  # the provider's own
+
+
+TRUNCATED = ErrorInfo("truncated-stream", "The stream ended before the provider finished.", retryable=True)
+
+
+class RxllmError(Exception):
+    """The base of all of our exceptions."""
+
+
+class StreamError(RxllmError):
+    """A step failed. `partial` is the message as far as it had arrived."""
+
+    def __init__(self, error: ErrorInfo, partial: "Message | None" = None) -> None:
+        super().__init__(error, partial)
+        self.error = error
+        self.kind = error.kind
+        self.partial = partial
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.error.message}"
+
+
+class MisuseError(RxllmError, ValueError):
+    """The program asked for something that cannot work."""
+
+
+class ProtocolError(RxllmError):
+    """A stream broke the event grammar."""
+
+
+def unknown_name(what: str, name: object, known: Iterable[str]) -> MisuseError:
+    """An error that suggests the nearest names, or lists them all when none is near."""
+    from difflib import get_close_matches
+
+    names = sorted(known)
+    near = get_close_matches(str(name).lower(), names)
+    hint = f"Did you mean {' or '.join(map(repr, near))}?" if near else f"Choose from: {', '.join(names)}."
+    return MisuseError(f"Unknown {what} {name!r}. {hint}")
+
+
+def missing_extra(feature: str, extra: str) -> ImportError:
+    return ImportError(f'{feature} needs the "{extra}" extra. In a clone of rxllm: pip install ".[{extra}]"')
+
+
+_NETWORK_LIBRARIES = {"aiohttp", "httpx", "httpx2", "httpcore", "httpcore2", "urllib3", "http", "h11"}
+
+
+def transport_failure(error: BaseException) -> ErrorInfo | None:
+    """What an exception from reading bytes means for the step. `None` if it is a bug, not a failure."""
+    if isinstance(error, StreamError):
+        return error.error
+    classes = type(error).__mro__
+    libraries = {each.__module__.partition(".")[0] for each in classes}
+    if not isinstance(error, OSError | EOFError) and not libraries & _NETWORK_LIBRARIES:
+        return None
+    names = " ".join(each.__name__ for each in classes)
+    message = f"{type(error).__name__}: {error}".removesuffix(": ")
+    if "Timeout" in names:
+        # Once a request has been sent, the model may be at work on it, and a repeat would be billed too.
+        return ErrorInfo("timeout", message, retryable="Connect" in type(error).__name__ or "Pool" in names)
+    if "DecodingError" in names or "content-encoding" in message:
+        return ErrorInfo("invalid-response", message)
+    if "InvalidURL" in names or "UnsupportedProtocol" in names or "NonHttpUrl" in names:
+        return ErrorInfo("invalid-request", f"The base URL is not a valid http or https URL ({message}).")
+    return ErrorInfo("network", message, retryable="Certificate" not in names)

@@ -1,0 +1,175 @@
+"""What a stream emits. docs/events.md gives the grammar, and `grammar.py` checks it."""
+
+from functools import cache
+from typing import Any, ClassVar, Literal, get_args
+
+import msgspec
+from msgspec import Struct
+
+from rxllm.protocol.errors import ErrorInfo
+from rxllm.protocol.json import dumps
+from rxllm.protocol.messages import Message, Status
+from rxllm.protocol.parts import ContentType, Part, ToolCall, ToolResult
+from rxllm.protocol.transcript import Transcript
+from rxllm.protocol.usage import Cost, Rates, Usage
+
+Purpose = Literal["answer", "compaction"]
+
+
+class _Event(Struct, frozen=True, tag_field="type", omit_defaults=True, repr_omit_defaults=True):
+    pass
+
+
+class StepStart(_Event, frozen=True, tag="step.start"):
+    """One model request begins. `context_window` and `rates` are set only where the user gave them."""
+
+    type: ClassVar[Literal["step.start"]] = "step.start"
+    model: str | None = None
+    input: Transcript | None = None
+    purpose: Purpose = "answer"
+    provider: str | None = None
+    context_window: int | None = None
+    rates: Rates | None = None
+
+
+class ContentStart(_Event, frozen=True, tag="content.start"):
+    type: ClassVar[Literal["content.start"]] = "content.start"
+    index: int
+    content_type: ContentType
+    call_id: str | None = None
+    name: str | None = None  # provisional until content.end
+
+
+class TextDelta(_Event, frozen=True, gc=False, tag="text.delta"):
+    type: ClassVar[Literal["text.delta"]] = "text.delta"
+    index: int
+    delta: str
+
+
+class ReasoningDelta(_Event, frozen=True, gc=False, tag="reasoning.delta"):
+    type: ClassVar[Literal["reasoning.delta"]] = "reasoning.delta"
+    index: int
+    delta: str
+
+
+class RefusalDelta(_Event, frozen=True, gc=False, tag="refusal.delta"):
+    type: ClassVar[Literal["refusal.delta"]] = "refusal.delta"
+    index: int
+    delta: str
+
+
+class ToolCallDelta(_Event, frozen=True, gc=False, tag="tool-call.delta"):
+    type: ClassVar[Literal["tool-call.delta"]] = "tool-call.delta"
+    index: int
+    call_id: str
+    delta: str
+
+
+class ContentEnd(_Event, frozen=True, tag="content.end"):
+    type: ClassVar[Literal["content.end"]] = "content.end"
+    index: int
+    content: Part
+
+
+class UsageUpdate(_Event, frozen=True, tag="usage"):
+    type: ClassVar[Literal["usage"]] = "usage"
+    usage: Usage
+
+
+class Timings(Struct, frozen=True, omit_defaults=True):
+    """`started_at` is a reading of the monotonic clock. The spans are seconds from it."""
+
+    started_at: float
+    duration: float
+    time_to_first_output: float | None = None
+    tokens_per_second: float | None = None
+
+
+class StepEnd(_Event, frozen=True, tag="step.end"):
+    type: ClassVar[Literal["step.end"]] = "step.end"
+    status: Status
+    message: Message
+    usage: Usage | None = None
+    reason: str | None = None
+    error: ErrorInfo | None = None
+    timings: Timings | None = None
+    purpose: Purpose = "answer"
+    cost: Cost | None = None
+    total_cost: Cost | None = None
+    needs_compaction: bool = False
+    retrying: bool = False  # this step's output is abandoned, and another step follows
+    sent: bool = True  # false if the step ended before its request went out, and so cost nothing
+
+
+class ToolStart(_Event, frozen=True, tag="tool.start"):
+    type: ClassVar[Literal["tool.start"]] = "tool.start"
+    call_id: str
+
+
+class ToolProgress(_Event, frozen=True, tag="tool.progress"):
+    type: ClassVar[Literal["tool.progress"]] = "tool.progress"
+    call_id: str
+    value: Any
+
+
+class LoopEnd(_Event, frozen=True, tag="loop.end"):
+    type: ClassVar[Literal["loop.end"]] = "loop.end"
+    reason: str
+    detail: str | None = None
+    transcript: Transcript | None = None  # the whole history, whatever was compacted for the model
+
+
+class Raw(_Event, frozen=True, tag="raw"):
+    type: ClassVar[Literal["raw"]] = "raw"
+    detail: Any
+
+
+Delta = TextDelta | ReasoningDelta | RefusalDelta | ToolCallDelta
+Event = (
+    StepStart
+    | ContentStart
+    | Delta
+    | ContentEnd
+    | UsageUpdate
+    | StepEnd
+    | ToolStart
+    | ToolProgress
+    | LoopEnd
+    | Raw
+)
+
+
+class Labelled(Struct, frozen=True):
+    """An event of one of several streams that were merged."""
+
+    label: str
+    event: Event
+
+
+EVENT_TYPES: dict[str, type[Event]] = {event.type: event for event in get_args(Event)}
+TEXT_DELTAS: dict[str, type[TextDelta | ReasoningDelta | RefusalDelta]] = {
+    "text": TextDelta,
+    "reasoning": ReasoningDelta,
+    "refusal": RefusalDelta,
+}
+
+
+def whole_part(index: int, part: Part) -> tuple[ContentStart, ContentEnd]:
+    """The events of a part that has no deltas."""
+    if isinstance(part, ToolCall | ToolResult):
+        call_id = part.id if isinstance(part, ToolCall) else part.call_id
+        return ContentStart(index, part.type, call_id, part.name), ContentEnd(index, part)
+    return ContentStart(index, part.type), ContentEnd(index, part)
+
+
+def event_to_json(event: Event) -> str:
+    return dumps(event).decode()
+
+
+def event_from_json(text: str | bytes) -> Event:
+    return _decoder().decode(text)
+
+
+@cache
+def _decoder() -> msgspec.json.Decoder[Event]:
+    return msgspec.json.Decoder(Event)

@@ -1,0 +1,66 @@
+"""JSON as servers really write it.
+
+msgspec does the work. It refuses half a surrogate pair, which servers do send when they cut text between
+the halves, so such input takes the standard library's slower road.
+"""
+
+import json
+import re
+from itertools import accumulate
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_NOT_BRACKET = re.compile(r"[^\[\]{}]+")
+
+
+class JsonError(ValueError):
+    """The text is not JSON that we accept."""
+
+
+def check_depth(text: str, limit: int) -> None:
+    if text.count("{") + text.count("[") > limit:
+        brackets = _NOT_BRACKET.sub("", STRING.sub("", text))
+        if any(depth > limit for depth in accumulate(1 if mark in "[{" else -1 for mark in brackets)):
+            raise JsonError(f"JSON is nested deeper than the limit of {limit} (Limits.json_depth)")
+
+
+def loads(text: str, max_depth: int = 200) -> Any:
+    """Parses JSON. Strings in the result may hold half a surrogate pair: see `well_formed`."""
+    check_depth(text, max_depth)
+    try:
+        try:
+            return msgspec.json.decode(text)
+        except (msgspec.DecodeError, UnicodeError):
+            return json.loads(text, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError) as error:
+        raise JsonError(str(error)) from None
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON value")
+
+
+def dumps(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return msgspec.json.encode(well_formed(value))
+
+
+def well_formed(value: T) -> T:
+    """A copy in which the halves of surrogate pairs are joined, and a half on its own is U+FFFD."""
+    copy: Any = value
+    if isinstance(value, str):
+        copy = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    elif isinstance(value, dict):
+        copy = {well_formed(key): well_formed(item) for key, item in value.items()}
+    elif isinstance(value, list | tuple):
+        copy = type(value)(map(well_formed, value))
+    elif isinstance(value, msgspec.Struct):
+        copy = msgspec.structs.replace(value, **well_formed(msgspec.structs.asdict(value)))
+    result: T = copy
+    return result

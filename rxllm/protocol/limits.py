@@ -1,0 +1,17 @@
+"""How much a server may send before we refuse it."""
+
+from msgspec import Struct
+
+MIB = 1024 * 1024
+
+
+class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Input past one of these fails the step as `invalid-response`. An error body is cut instead."""
+
+    event_bytes: int = 64 * MIB  # real image events reach 3 MB
+    response_bytes: int = 256 * MIB
+    json_depth: int = 200
+    error_body_bytes: int = MIB
+
+
+DEFAULT_LIMITS = Limits()

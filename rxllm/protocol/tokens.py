@@ -1,0 +1,95 @@
+"""Token counts where the provider has not given one."""
+
+from collections.abc import Iterable
+from math import ceil
+from zlib import crc32
+
+from msgspec.structs import replace
+
+from rxllm.protocol.events import StepEnd, StepStart
+from rxllm.protocol.json import dumps
+from rxllm.protocol.messages import Message
+from rxllm.protocol.parts import File, Image, Part, ProviderPart, ToolCall, ToolResult, ToolSpec
+from rxllm.protocol.transcript import Input, Transcript, normalize
+from rxllm.protocol.usage import Usage
+
+CHARACTERS_PER_TOKEN = 3.5
+IMAGE_CHARACTERS = 4800
+
+
+def estimate_tokens(transcript: Input, tools: Iterable[ToolSpec] = ()) -> int:
+    """The size of a conversation: the last reported usage that still holds, plus an estimate of the rest."""
+    messages = normalize(transcript).messages
+    counted, exact = _last_valid_count(messages)
+    characters = sum(map(message_characters, messages[counted:]))
+    if not counted:  # a reported count already includes the tools
+        characters += sum(len(dumps(tool)) for tool in tools)
+    return exact + tokens_in(characters)
+
+
+def tokens_in(characters: int) -> int:
+    return ceil(characters / CHARACTERS_PER_TOKEN)
+
+
+def fingerprint(messages: Iterable[Message], before: int = 0) -> int:
+    """Changes when a message is edited, added or dropped, which makes later usage stale."""
+    for message in messages:
+        before = crc32(dumps((message.role, message.content, message.sections)), before)
+    return before
+
+
+def _last_valid_count(messages: tuple[Message, ...]) -> tuple[int, int]:
+    counted = exact = so_far = 0
+    if any(message.usage for message in messages):
+        for count, message in enumerate(messages, 1):
+            so_far = fingerprint((message,), so_far)
+            usage = message.usage
+            if usage and usage.input_tokens and not usage.estimated and message.fingerprint in (so_far, None):
+                counted, exact = count, usage.context_tokens or usage.total_tokens
+    return counted, exact
+
+
+def message_characters(message: Message) -> int:
+    characters = sum(map(_part_characters, message.content))
+    if message.role == "system":
+        characters += sum(len(text or "") for text in (message.sections or {}).values())
+        characters += sum(len(dumps(tool)) for tool in message.add_tools)
+    return characters
+
+
+def _part_characters(part: Part) -> int:
+    match part:
+        case File(data=bytes(data), media_type=str(media_type)) if media_type.startswith("text/"):
+            return len(data)
+        case Image() | File():
+            return IMAGE_CHARACTERS
+        case ToolCall():
+            return len(part.name) + len(part.arguments_text or dumps(part.arguments))
+        case ToolResult():
+            return len(part.content) + sum(map(_part_characters, part.attachments))
+        case ProviderPart():
+            return len(dumps(part.data))
+    return len(part.text)
+
+
+def billed_usage(start: StepStart, end: StepEnd) -> Usage | None:
+    """What a step is likely to be billed for: its usage, with any gaps estimated. `None` is nothing."""
+    usage = end.usage
+    if not end.sent:
+        return None
+    if usage and not usage.estimated and None not in (usage.input_tokens, usage.output_tokens):
+        return usage
+    refused = end.error is not None and end.error.kind != "timeout"
+    if refused and not usage and not end.message.content:
+        return None
+    return estimated_usage(start.input, usage, message_characters(end.message))
+
+
+def estimated_usage(input: Transcript | None, reported: Usage | None, output_characters: int) -> Usage:
+    usage = reported or Usage()
+    return replace(
+        usage,
+        input_tokens=usage.input_tokens or estimate_tokens(input or ()),
+        output_tokens=max(usage.output_tokens or 0, tokens_in(output_characters)),
+        estimated=True,
+    )

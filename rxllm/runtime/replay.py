@@ -1,0 +1,95 @@
+"""A log that any number of readers follow from its beginning, each on its own loop and at its own pace."""
+
+from collections.abc import Callable
+from threading import Lock
+from typing import Any, Generic, TypeVar
+
+from rxllm.runtime.loops import running_loop
+from rxllm.runtime.stage import Stage
+
+T = TypeVar("T")
+
+_membership = Lock()
+
+
+class Log(Generic[T]):
+    """One writer appends and ends it. `on_change` hears of readers that come, catch up or leave."""
+
+    def __init__(self, on_change: Callable[[], None] | None = None) -> None:
+        self.items: list[T] = []
+        self.ended = False
+        self.error: Exception | None = None
+        self.readers: list[Reader[T]] = []
+        self.on_change = on_change
+
+    def append(self, item: T) -> None:
+        self.items.append(item)
+        for reader in self.readers:
+            reader.wake()
+
+    def end(self, error: Exception | None = None) -> None:
+        self.error, self.ended = error, True
+        for reader in self.readers:
+            reader.wake()
+
+
+class Reader(Stage[Any, T]):
+    """Emits a log from `position` on. It waits while its own flow is held, and troubles no other reader."""
+
+    def __init__(self, log: Log[T], position: int = 0) -> None:
+        self._log, self._position = log, position
+        self.behind = False  # waiting for its flow, or for its turn on another loop
+        self._reading = False
+
+    def start(self) -> None:
+        self._loop = self.flow.bound_loop
+        # The list is replaced, not changed, because the writer may be going through it on another thread.
+        with _membership:
+            self._log.readers = [*self._log.readers, self]
+        self.on_close(self._leave)
+        self.wake()
+        self._changed()
+
+    def wake(self) -> None:
+        if self.behind:
+            return
+        if self._loop is None or self._loop is running_loop():
+            self._read()
+        else:
+            self.behind = True
+            self.flow.soon(self._resume)
+
+    def _resume(self) -> None:
+        self.behind = False
+        self._read()
+        self._changed()
+
+    def _read(self) -> None:
+        if self._reading:
+            return
+        log, holds = self._log, self.flow.holds
+        self._reading = True
+        try:
+            while self._position < len(log.items) and not holds:
+                self._position += 1
+                self.emit(log.items[self._position - 1])
+        except Exception as error:
+            self.fail(error)
+        finally:
+            self._reading = False
+        if log.ended and self._position >= len(log.items):
+            if log.error:
+                self.fail(log.error)
+            self.complete()
+        elif self._position < len(log.items) and not self.closed:
+            self.behind = True
+            self.flow.when_ready(self._resume)
+
+    def _leave(self) -> None:
+        with _membership:
+            self._log.readers = [reader for reader in self._log.readers if reader is not self]
+        self._changed()
+
+    def _changed(self) -> None:
+        if self._log.on_change:
+            self._log.on_change()

@@ -1,0 +1,76 @@
+"""Sinks that give how a stream ended."""
+
+from reactivex import Observable
+
+from rxllm.operators.event_target import TextEventTarget
+from rxllm.operators.listeners import with_event_target
+from rxllm.parsing.draft import Draft
+from rxllm.protocol.errors import TRUNCATED, StreamError
+from rxllm.protocol.events import Event, StepEnd, StepStart
+from rxllm.protocol.messages import Message
+from rxllm.runtime.stage import Out, Stage
+from rxllm.runtime.stream import Operator, Stream, operator
+
+
+def result() -> Operator[Event, StepEnd]:
+    """The last `step.end`, failed or not. A stream that was cut short gives a `truncated-stream` failure."""
+    return operator(_Result)
+
+
+def final_message() -> Operator[Event, Message]:
+    """The last step's message. Raises `StreamError`, with `.kind` and `.partial`, if that step failed."""
+    return operator(_FinalMessage)
+
+
+def dispatch(target: TextEventTarget) -> Operator[Event, Message]:
+    """Drains the stream into the target's listeners, and then acts as `final_message`."""
+
+    def apply(source: Observable[Event]) -> Stream[Message]:
+        return final_message()(with_event_target(target)(source))
+
+    return apply
+
+
+class Concluding(Stage[Event, Out]):
+    """The base of sinks: it emits one value, which `conclude` makes from the last step's end."""
+
+    def __init__(self) -> None:
+        self._open_step: list[Event] = []
+        self._end: StepEnd | None = None
+
+    def conclude(self, end: StepEnd) -> Out:
+        raise NotImplementedError
+
+    def on_next(self, event: Event) -> None:
+        if type(event) is StepEnd:
+            # A compaction that was cancelled or went well is not the answer.
+            if event.purpose == "answer" or event.error or not self._end:
+                self._end = event
+            self._open_step = []
+        else:
+            self._open_step.append(event)
+
+    def on_completed(self) -> None:
+        self.guarded(lambda: self.emit(self.conclude(self._last_end())))
+        self.complete()
+
+    def _last_end(self) -> StepEnd:
+        if self._end and not any(type(event) is StepStart for event in self._open_step):
+            return self._end
+        return Draft(self._open_step).ending(error=TRUNCATED)[1]
+
+
+def message_of(end: StepEnd) -> Message:
+    if end.error:
+        raise StreamError(end.error, end.message)
+    return end.message
+
+
+class _Result(Concluding[StepEnd]):
+    def conclude(self, end: StepEnd) -> StepEnd:
+        return end
+
+
+class _FinalMessage(Concluding[Message]):
+    def conclude(self, end: StepEnd) -> Message:
+        return message_of(end)

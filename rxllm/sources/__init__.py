@@ -1,0 +1,7 @@
+"""Where streams start. Sources are cold: nothing happens until something subscribes."""
+
+from rxllm.sources.byte_sources import from_bytes, from_file, from_response
+from rxllm.sources.chat import chat
+from rxllm.sources.fake import fake, fake_call
+
+__all__ = ["chat", "fake", "fake_call", "from_bytes", "from_file", "from_response"]

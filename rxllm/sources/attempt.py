@@ -1,0 +1,130 @@
+"""One request: it sends, pushes the body through `decode`, and closes the connection."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from rxllm.catalog.model import Model
+from rxllm.catalog.models import Endpoint, Models
+from rxllm.operators.decoding import decode
+from rxllm.operators.timeout import Timeouts
+from rxllm.parsing.machine import ignore
+from rxllm.protocol.errors import StreamError
+from rxllm.protocol.events import Event, StepEnd, StepStart
+from rxllm.protocol.limits import DEFAULT_LIMITS
+from rxllm.protocol.tokens import fingerprint
+from rxllm.protocol.transcript import Transcript
+from rxllm.protocol.transport import Post, Reply
+from rxllm.runtime.stage import Producer, Stage
+from rxllm.runtime.stream import Stream
+from rxllm.sources.auth import authorized
+from rxllm.sources.http import read_error_body, send_pooled, send_with_client
+from rxllm.sources.options import ChatOptions
+from rxllm.sources.prepare import prepare
+from rxllm.wires.errors import http_error, request_id
+
+DEFAULT_TIMEOUTS = Timeouts()
+
+
+@dataclass(frozen=True)
+class Call:
+    """What every attempt at one request shares."""
+
+    models: Models
+    model: Model
+    transcript: Transcript
+    options: ChatOptions
+
+
+class Attempt(Producer[Event]):
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._limits = call.options.get("limits") or DEFAULT_LIMITS
+        self._body: Stage[bytes, bytes] = Stage()
+        self._reply: Reply | None = None
+        self._outcome: StepEnd | None = None
+        self._secrets: list[str] = []
+        self._sent = self._busy = False
+
+    def start(self) -> None:
+        self.claim_stop(ignore)  # `decode` acts on it, but connects only once the task has begun
+        super().start()
+
+    def cancel(self) -> None:
+        # From inside an emission the read loop ends by itself, and cancelling would break the drain.
+        if not self._busy or self.task is not asyncio.current_task():
+            super().cancel()
+
+    async def produce(self) -> None:
+        self._busy = True
+        endpoint = self._call.models.resolve(self._call.model)
+        self._connect_decoder(endpoint)
+        try:
+            if not self.closed:
+                await self._exchange(endpoint)
+            self._body.complete()
+        except Exception as error:
+            if self.closed:
+                raise
+            self._body.fail(error)
+        finally:
+            if self._reply:
+                await self._reply.close(self._outcome)
+
+    def _connect_decoder(self, endpoint: Endpoint) -> None:
+        call, model = self._call, endpoint.model
+        start = StepStart(
+            model.name, call.transcript, "answer", model.provider, model.context_window, model.rates
+        )
+        raw = call.options.get("include_raw", False)
+        decoder = decode(endpoint.wire, include_raw=raw, limits=self._limits, start=start, amend=self._amend)
+        body = self._body
+        self.source = decoder(Stream(lambda: body))
+        self.on_next = self.emit  # type: ignore[method-assign]
+        self.connect()
+
+    async def _exchange(self, endpoint: Endpoint) -> None:
+        post = await prepare(endpoint, self._call.transcript, self._call.options)
+        self._reply = reply = await self._send(endpoint, post)
+        self._sent = True
+        if not 200 <= reply.status < 300:
+            text = await read_error_body(reply.read, self._limits.error_body_bytes)
+            raise StreamError(http_error(reply.status, reply.headers, text))
+        body, holds = self._body, self.flow.holds
+        while not self.closed:
+            if holds:
+                await self.flow.ready()
+            chunk = await reply.read()
+            if not chunk:
+                break
+            body.emit(chunk)
+
+    async def _send(self, endpoint: Endpoint, post: Post) -> Reply:
+        if endpoint.model.transport:
+            return await endpoint.model.transport(post)
+        post, self._secrets = await authorized(post, endpoint)
+        options = self._call.options
+        connect = (options.get("timeouts") or DEFAULT_TIMEOUTS).connect
+        client: Any = options.get("client")
+        self._sent = True
+        return await (
+            send_pooled(connect, post) if client is None else send_with_client(client, connect, post)
+        )
+
+    def _amend(self, end: StepEnd) -> StepEnd:
+        message, error = end.message, end.error
+        if end.usage:
+            message = replace(message, fingerprint=fingerprint((*self._call.transcript, message)))
+        if error:
+            text = error.message
+            for secret in self._secrets:  # servers echo a key that they reject
+                text = text.replace(secret, "[key]") if len(secret) >= 8 else text
+            error = replace(error, message=text)
+            if reply := self._reply:
+                error = replace(
+                    error, status=reply.status, request_id=error.request_id or request_id(reply.headers)
+                )
+        self._outcome = replace(end, message=message, error=error, sent=self._sent)
+        return self._outcome

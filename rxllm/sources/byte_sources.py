@@ -1,0 +1,164 @@
+"""Streams of somebody else's bytes, to pipe into `pipelines.decode`."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import aclosing
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+from rxllm.protocol.errors import MisuseError, StreamError
+from rxllm.protocol.limits import DEFAULT_LIMITS
+from rxllm.runtime.loops import call_soon
+from rxllm.runtime.stage import Producer
+from rxllm.runtime.stream import Stream
+from rxllm.sources.http import read_error_body
+from rxllm.wires.errors import http_error
+
+if TYPE_CHECKING:
+    from collections.abc import AsyncGenerator
+
+    import httpx
+
+    Chunks = AsyncGenerator[bytes, None]
+
+_READ_BYTES = 64 * 1024
+
+
+def from_bytes(chunks: bytes | Iterable[bytes] | AsyncIterable[bytes]) -> Stream[bytes]:
+    """A whole body, or its chunks from a sync or async iterable. An iterator is closed when reading ends."""
+    if isinstance(chunks, str):
+        raise MisuseError("from_bytes takes bytes, not a str. Encode it, or use from_file for a path.")
+    if isinstance(chunks, bytes | bytearray | memoryview):
+        body = bytes(chunks)
+        return from_bytes([body[at : at + _READ_BYTES] for at in range(0, len(body), _READ_BYTES)])
+    if isinstance(chunks, list | tuple):
+        return Stream(partial(_FromMemory, chunks))
+    return Stream(partial(_Pulling, partial(_chunks_of, chunks)))
+
+
+def from_file(path: str | PathLike[str]) -> Stream[bytes]:
+    """A captured response body. A missing file raises at once."""
+    Path(path).stat()
+
+    def read() -> Iterator[bytes]:
+        with open(path, "rb", buffering=0) as file:
+            yield from iter(partial(file.read, _READ_BYTES), b"")
+
+    return Stream(partial(_Pulling, lambda: _chunks_of(read())))
+
+
+def from_response(response: "httpx.Response") -> Stream[bytes]:
+    """An open httpx response, sync or async, which is then closed. An error status fails the step."""
+    return Stream(partial(_Pulling, partial(_body_of, response)))
+
+
+class _FromMemory(Producer[bytes]):
+    def __init__(self, chunks: Sequence[bytes]) -> None:
+        self._chunks = chunks
+
+    async def produce(self) -> None:
+        holds, since_pause = self.flow.holds, 0
+        for chunk in self._chunks:
+            if holds:
+                await self.flow.ready()
+            self.emit(chunk)
+            if self.closed:
+                return
+            if (since_pause := since_pause + len(chunk)) >= _READ_BYTES:
+                since_pause = 0
+                await asyncio.sleep(0)
+
+
+class _Pulling(Producer[bytes]):
+    def __init__(self, chunks: Callable[[], "Chunks"]) -> None:
+        self._chunks = chunks
+
+    def cancel(self) -> None:
+        # From inside an emission the loop below ends by itself, and cancelling would break its clean-up.
+        if self.task is not asyncio.current_task():
+            super().cancel()
+
+    async def produce(self) -> None:
+        async with aclosing(self._chunks()) as chunks:
+            async for chunk in chunks:
+                self.emit(chunk)
+                if self.closed:
+                    return
+                if self.flow.holds:
+                    await self.flow.ready()
+
+
+async def _chunks_of(chunks: Iterable[bytes] | AsyncIterable[bytes]) -> "Chunks":
+    iterator: AsyncIterator[bytes] = aiter(chunks) if isinstance(chunks, AsyncIterable) else _InThread(chunks)
+    try:
+        async for chunk in iterator:
+            yield chunk
+    finally:
+        if close := getattr(iterator, "aclose", None):
+            await close()
+
+
+async def _body_of(response: Any) -> "Chunks":
+    is_async = hasattr(response.stream, "__aiter__")
+    try:
+        async with aclosing(
+            _chunks_of(response.aiter_bytes() if is_async else response.iter_bytes())
+        ) as chunks:
+            if response.is_success:
+                async for chunk in chunks:
+                    yield chunk
+            else:
+                body = await read_error_body(lambda: anext(chunks, b""), DEFAULT_LIMITS.error_body_bytes)
+                raise StreamError(http_error(response.status_code, response.headers, body))
+    finally:
+        await response.aclose() if is_async else response.close()
+
+
+class _InThread:
+    """A sync iterator may block, so it is advanced on a thread of its own, one chunk for each request."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._requests: SimpleQueue[asyncio.Future[bytes] | None] = SimpleQueue()
+        self._thread = threading.Thread(
+            target=self._serve, args=(iter(chunks),), name="rxllm-reader", daemon=True
+        )
+        self._reading = False
+        self._thread.start()
+
+    def __aiter__(self) -> "_InThread":
+        return self
+
+    async def __anext__(self) -> bytes:
+        future: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        self._requests.put(future)
+        self._reading = True
+        try:
+            return await future
+        finally:
+            self._reading = future.cancelled()
+
+    async def aclose(self) -> None:
+        self._requests.put(None)
+        if not self._reading:  # a read that blocks cannot be interrupted; the thread ends when it returns
+            self._thread.join(0.05)
+
+    def _serve(self, iterator: Iterator[bytes]) -> None:
+        while (future := self._requests.get()) is not None:
+            try:
+                settle = partial(future.set_result, next(iterator))
+            except Exception as error:
+                settle = partial(
+                    future.set_exception, StopAsyncIteration() if isinstance(error, StopIteration) else error
+                )
+            call_soon(future.get_loop(), partial(_unless_done, future, settle))
+        if isinstance(iterator, Generator):
+            iterator.close()
+
+
+def _unless_done(future: asyncio.Future[bytes], settle: Callable[[], None]) -> None:
+    if not future.done():
+        settle()

@@ -1,0 +1,59 @@
+from functools import partial
+from typing import Unpack
+
+from rxllm.catalog.model import Model
+from rxllm.catalog.models import default_models
+from rxllm.operators.retry import retry_before_output
+from rxllm.operators.timeout import timeout
+from rxllm.protocol.errors import MisuseError, unknown_name
+from rxllm.protocol.events import Event
+from rxllm.protocol.messages import Message
+from rxllm.protocol.reasoning import LEVELS
+from rxllm.protocol.transcript import Input, Transcript, normalize
+from rxllm.runtime.stream import Stream
+from rxllm.sources.attempt import DEFAULT_TIMEOUTS, Attempt, Call
+from rxllm.sources.options import ChatOptions
+from rxllm.tools import as_tools
+from rxllm.wires import get_wire
+
+
+def chat(model: str | Model, input: Input, **options: Unpack[ChatOptions]) -> Stream[Event]:
+    """The events of a model's answer. Each subscription makes one request, plus retries before any output.
+
+    `model` is "provider/id" or a `Model`, and `input` a string or messages. A failure is a failed
+    `step.end`, not an exception.
+    """
+    _check(options)
+    models = options.get("models") or default_models
+    chosen = models.get(model)
+    if chosen.wire:
+        get_wire(chosen.wire)
+    if tools := options.get("tools"):
+        options["tools"] = as_tools(tools)
+    call = Call(models, chosen, with_system(input, options.get("system")), options)
+    limits = options.get("timeouts") or DEFAULT_TIMEOUTS
+    watch = timeout(first_output=limits.first_output, silence=limits.silence, total=limits.total)
+    attempt = watch(Stream(partial(Attempt, call)))
+    max_retries = options.get("max_retries", 2)
+    return retry_before_output(attempt, max_retries) if max_retries else attempt
+
+
+def with_system(input: Input, system: str | None) -> Transcript:
+    """Puts `system` first, unless it is there already, as in a transcript from an earlier call."""
+    transcript = normalize(input)
+    if not system:
+        return transcript
+    first = Message.system(system)
+    return transcript if transcript.messages[:1] == (first,) else Transcript((first, *transcript))
+
+
+def _check(options: ChatOptions) -> None:
+    for name in options.keys() - ChatOptions.__annotations__.keys():
+        raise unknown_name("option", name, ChatOptions.__annotations__)
+    if options.get("reasoning") not in (None, *LEVELS):
+        raise unknown_name("reasoning level", options["reasoning"], LEVELS)
+    client = options.get("client")
+    if client is not None and not hasattr(client, "aclose"):
+        raise MisuseError(
+            f"`client` is an httpx.AsyncClient, also for blocking calls, not a {type(client).__name__}."
+        )

@@ -1,0 +1,35 @@
+"""The options of one request, which `sources.chat`, `pipelines.complete` and `pipelines.loop` all take."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from rxllm.catalog.models import Models
+from rxllm.operators.timeout import Timeouts
+from rxllm.protocol.limits import Limits
+from rxllm.protocol.reasoning import ReasoningLevel
+from rxllm.tools import ToolLike
+
+
+class ChatOptions(TypedDict, total=False):
+    """docs/requests.md describes each."""
+
+    system: str | None
+    tools: Iterable[ToolLike]
+    tool_choice: str | None
+    output: Any
+    max_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    seed: int | None
+    stop: str | Sequence[str]
+    reasoning: ReasoningLevel | None
+    prompt_cache: bool | Literal["short", "long"]
+    headers: Mapping[str, str]
+    provider_options: Mapping[str, Any]
+    models: Models
+    client: Any  # an httpx.AsyncClient, or httpx2's
+    max_retries: int
+    timeouts: Timeouts
+    limits: Limits
+    include_raw: bool

@@ -1,0 +1,206 @@
+"""Reads Messages API events. A block that is not text, thinking or a client's tool call is kept whole."""
+
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Struct
+
+from rxllm.protocol.arguments import read_call
+from rxllm.protocol.fragments import Annotation, CallFragment, Close, Frame, Piece, UsageReport, WholePart
+from rxllm.protocol.json import dumps
+from rxllm.protocol.parts import Citation, ProviderPart
+from rxllm.protocol.usage import Usage
+from rxllm.wires.errors import is_error
+from rxllm.wires.openai_chat.usage import reported_cost
+from rxllm.wires.translator import Translator
+
+
+class _Delta(Struct, gc=False):
+    text: str | None = None
+    thinking: str | None = None
+    partial_json: str | None = None
+
+
+class _Event(Struct, gc=False):
+    type: str | None = None
+    index: int = 0
+    delta: _Delta | None = None
+
+
+class MessagesTranslator(Translator[_Event]):
+    wire = "anthropic"
+    decoder = msgspec.json.Decoder(_Event)
+    reasons: ClassVar = {
+        "end_turn": "stop",
+        "stop_sequence": "stop",
+        "max_tokens": "length",
+        "model_context_window_exceeded": "length",
+        "tool_use": "tool-calls",
+    }
+
+    def __init__(self, *options: Any) -> None:
+        super().__init__(*options)
+        self._kept: dict[int, tuple[dict[str, Any], list[str]]] = {}
+        self._calls: set[int] = set()
+        self._signatures: dict[int, str] = {}
+        self._usage: dict[str, Any] = {}
+
+    def translate(self, payload: _Event, frame: Frame) -> None:
+        delta = payload.delta
+        if (
+            delta is None
+            or payload.type != "content_block_delta"
+            or (self._kept and payload.index in self._kept)
+        ):
+            self._read(self.parsed(frame), payload.type or frame.event)
+        elif delta.text:
+            self.put(Piece("text", delta.text, payload.index))
+        elif delta.partial_json:
+            self.put(CallFragment(payload.index, delta.partial_json))
+        elif delta.thinking:
+            self.put(Piece("reasoning", delta.thinking, payload.index))
+        else:
+            self._read(self.parsed(frame), payload.type)
+
+    def translate_body(self, document: Any) -> None:
+        if not isinstance(document["content"], list):
+            raise ValueError("its content is not a list")
+        self._start_message(document)
+        self.finished = True
+
+    def knows(self, document: Any) -> bool:
+        return isinstance(document, dict) and str(document.get("type")).startswith(
+            ("message_", "content_block_")
+        )
+
+    def before_end(self) -> None:
+        for index in list(self._kept):
+            self._stop_block(index)
+
+    def _read(self, event: dict[str, Any], kind: str | None) -> None:
+        match kind:
+            case "message_start":
+                self._start_message(event["message"])
+            case "content_block_start":
+                self._start_block(event.get("index", 0), event["content_block"])
+            case "content_block_delta":
+                self._extend_block(event.get("index", 0), event["delta"])
+            case "content_block_stop":
+                self._stop_block(event.get("index", 0))
+            case "message_delta":
+                self._read_ending(event.get("delta") or {}, event.get("usage"))
+            case "message_stop":
+                self.finished = True
+                self.end()
+            case "error" | None if is_error(event):
+                self.fail(event)
+
+    def _start_message(self, message: dict[str, Any]) -> None:
+        self.identify(message.get("model"), message.get("id"))
+        # With programmatic tool calling, the whole answer is in message_start.
+        for index, block in enumerate(message.get("content") or ()):
+            self._start_block(index, block)
+            self._stop_block(index)
+        self._read_ending(message, message.get("usage"))
+
+    def _start_block(self, index: int, block: dict[str, Any]) -> None:
+        match block.get("type"):
+            case "text":
+                self.put(Annotation("text", index, tuple(map(_citation, block.get("citations") or ()))))
+                if block.get("text"):
+                    self.put(Piece("text", block["text"], index))
+            case "thinking":
+                self.put(Annotation("reasoning", index, signature=block.get("signature")))
+                if block.get("thinking"):
+                    self.put(Piece("reasoning", block["thinking"], index))
+            case "redacted_thinking":
+                self.put(Annotation("reasoning", index, encrypted_content=block.get("data")))
+            case "tool_use":
+                self._calls.add(index)
+                arguments = dumps(block["input"]).decode() if block.get("input") else ""
+                extra = {
+                    name: value
+                    for name, value in block.items()
+                    if name not in ("type", "id", "name", "input")
+                }
+                self.put(
+                    CallFragment(
+                        index, arguments, block.get("id"), block.get("name"), True, False, extra or None
+                    )
+                )
+            case _:
+                self._kept[index] = block, []
+
+    def _extend_block(self, index: int, delta: dict[str, Any]) -> None:
+        if index in self._kept:
+            block, input = self._kept[index]
+            for name, value in delta.items():
+                if name == "partial_json":
+                    input.append(value)
+                elif name != "type":
+                    block[name] = (block.get(name) or "") + value if isinstance(value, str) else value
+        elif delta.get("signature"):
+            self._signatures[index] = self._signatures.get(index, "") + delta["signature"]
+            self.put(Annotation("reasoning", index, signature=self._signatures[index]))
+        elif delta.get("citation"):
+            self.put(Annotation("text", index, (_citation(delta["citation"]),)))
+
+    def _stop_block(self, index: int) -> None:
+        if index in self._calls:
+            self._calls.remove(index)
+            self.put(CallFragment(index, closes=True))
+        elif index in self._kept:
+            block, input = self._kept.pop(index)
+            if text := "".join(input):
+                arguments = read_call("", "", text).arguments
+                block["input"] = text if arguments is None else arguments
+            kind = str(block.get("type"))
+            self.put(
+                WholePart(ProviderPart(kind, block, block.get("name") if kind.endswith("tool_use") else None))
+            )
+        else:
+            self._signatures.pop(index, None)
+            self.put(Close(index))
+
+    def _read_ending(self, message: dict[str, Any], usage: dict[str, Any] | None) -> None:
+        if reason := message.get("stop_reason"):
+            if message.get("container"):  # the next request must name it, to go on with code that is running
+                self.put(WholePart(ProviderPart("container", message["container"])))
+            self.finish(reason)
+        if usage:
+            # A later report repeats or leaves out a count. Gateways write 0 for one that they leave out.
+            self._usage |= {
+                name: value for name, value in usage.items() if value or self._usage.get(name) is None
+            }
+            self.put(UsageReport(_usage(self._usage)))
+
+
+def _citation(cited: dict[str, Any]) -> Citation:
+    title = cited.get("title") or cited.get("document_title")
+    return Citation(
+        url=cited.get("url"), title=title, cited_text=cited.get("cited_text"), provider_data=cited
+    )
+
+
+def _usage(usage: dict[str, Any]) -> Usage:
+    # Server-side compaction is billed, but is left out of the top-level counts.
+    compactions = [each for each in usage.get("iterations") or () if each.get("type") == "compaction"]
+    rounds = [usage, *compactions]
+    inputs = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    return Usage(
+        _total(rounds, *inputs),
+        _total(rounds, "output_tokens"),
+        cache_read_tokens=_total(rounds, "cache_read_input_tokens"),
+        cache_write_tokens=_total(rounds, "cache_creation_input_tokens"),
+        cache_write_1h_tokens=_total(
+            [r.get("cache_creation") or {} for r in rounds], "ephemeral_1h_input_tokens"
+        ),
+        reasoning_tokens=(usage.get("output_tokens_details") or {}).get("thinking_tokens"),
+        reported_cost=reported_cost(usage),
+        context_tokens=_total([usage], *inputs, "output_tokens") if compactions else None,
+    )
+
+
+def _total(rounds: list[dict[str, Any]], *names: str) -> int | None:
+    counts = [count for each in rounds for name in names if (count := each.get(name)) is not None]
+    return sum(counts) if counts else None

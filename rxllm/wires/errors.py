@@ -1,0 +1,203 @@
+"""Classifies a provider's error by its code and message as well as its status.
+
+The status alone misleads: a bad key is 400 on Gemini and xAI, an unknown model is 400 on Mistral, and
+errors inside a stream have none. So does the message alone: a token quota says "too many tokens".
+"""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from math import isfinite
+from typing import Any
+
+from rxllm.protocol.errors import ErrorInfo, ErrorKind
+from rxllm.protocol.json import JsonError, dumps, loads, well_formed
+
+# These are matched against the error's codes and message, in lower case with "_" as a space.
+_QUOTA = (
+    r"insufficient (quota|balance|credits?|funds)|credit balance is too low|billing (hard limit|not active)"
+    r"|out of credits|spend(ing)? limit|usage limit reached|payment required"
+)
+_RATE = (
+    r"rate ?-?limit|too many requests|throttl|resource exhausted|quota ?exceeded"
+    r"|(tokens|requests) per (min|hour|day)|exceeded your current quota"
+)
+_OVERFLOW = (
+    r"context (length|window) exceeded|exceed context size|maximum (context|prompt) length"
+    r"|exceeds? (the )?(model's |available |maximum |max )*(context|input length|prompt length)"
+    r"|(prompt|input) (is )?too long|too many (input )?tokens|input token count.{0,40}exceeds"
+    r"|(longer|greater|larger) than the (model's |maximum |max )*(context|model) (length|window)"
+    r"|reduce the length of the (messages|prompt)|exceeded (model )?(token limit|max context)"
+    r"|context window exceeds|too large for model|prompt token count.{0,40}exceeds"
+    r"|range of input length|input length.{0,40}exceeds|inputs` tokens \+ `max new tokens|prompt exceeds max"
+    r"|context the overflows|model max prompt tokens exceeded"
+)
+_AUTH = (
+    r"authentication ?(error|fail)|permission (error|denied)|unauthenticated|unauthori[sz]ed|accessdenied"
+    r"|(invalid|incorrect|missing) (x-)?api[ -]?key|api key (is )?(invalid|not valid|expired)"
+    r"|unrecognizedclient|expiredtoken"
+)
+_NOT_FOUND = r"not found error|(invalid|unknown) model|resourcenotfound|model.{0,80}(not found|not exist)"
+_OVERLOADED = (
+    r"overloaded|service ?unavailable|\bunavailable\b|(at|over) capacity|modelnotready|server is busy"
+)
+_INVALID = (
+    r"invalid[ -](request|argument|prompt)|bad ?request|validation ?(exception|error)|failed precondition"
+)
+_TIMEOUT = r"timeout|timed out|deadline exceeded"
+
+_BY_STATUS: dict[int | None, ErrorKind] = {
+    401: "auth",
+    402: "rate-limit",
+    429: "rate-limit",
+    529: "overloaded",
+}
+_REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-amzn-requestid", "apim-request-id")
+_CODE_FIELDS = ("code", "type", "status", "error_type", "__type", "reason")
+
+
+def is_error(document: Any) -> bool:
+    """Whether JSON that came with HTTP 200 reports an error."""
+    if isinstance(document, list) and document:
+        document = document[0]
+    if not isinstance(document, dict):
+        return False
+    if document.get("error") or "error" in (document.get("type"), document.get("object")):
+        return True
+    bare = any(isinstance(document.get(field), str) for field in ("message", "detail", "msg"))
+    return bare and not document.keys() & {"choices", "content", "candidates", "output", "delta"}
+
+
+def http_error(status: int, headers: Mapping[str, str], body: bytes) -> ErrorInfo:
+    """For a response that is not 2xx. The names of `headers` are in lower case."""
+    if 300 <= status < 400:
+        where = headers.get("location", "").partition("?")[0]
+        message = f"The server redirected to {where!r}. Redirects are not followed: check the base URL."
+        return ErrorInfo("invalid-response", message, status=status, request_id=request_id(headers))
+    text = body.decode("utf-8-sig", "replace").strip()
+    try:
+        document = well_formed(loads(text.removeprefix("data:")))
+    except JsonError:
+        document = text
+    return classify(document or f"HTTP {status}, with no body.", status, headers)
+
+
+def request_id(headers: Mapping[str, str]) -> str | None:
+    return next((headers[name] for name in _REQUEST_ID_HEADERS if name in headers), None)
+
+
+def classify(document: Any, status: int | None = None, headers: Mapping[str, str] | None = None) -> ErrorInfo:
+    headers = headers or {}
+    layers = _layers(document)
+    message = _message(layers) or excerpt(document if isinstance(document, str) else dumps(document).decode())
+    codes = [str(layer[field]) for layer in layers for field in _CODE_FIELDS if layer.get(field)]
+    codes = [
+        code for code in (*codes, headers.get("x-amzn-errortype", "").partition(":")[0]) if code != "error"
+    ]
+    stated = [*codes, *(str(layer.get("status_code")) for layer in layers)]
+    number = status or next((int(code) for code in stated if re.fullmatch(r"[45]\d\d", code)), None)
+    upstream = [
+        str(layer["metadata"].get("raw", "")) for layer in layers if isinstance(layer.get("metadata"), dict)
+    ]
+    words = " ; ".join(text[:2000] for text in (*codes, message, *upstream)).lower().replace("_", " ")
+    kind = _kind(number, words)
+    if kind == "rate-limit":
+        retryable = number not in (402, 413) and not re.search(_QUOTA, words)
+    else:
+        retryable = kind in ("overloaded", "timeout", "provider-error") and number != 501
+    return ErrorInfo(
+        kind,
+        message,
+        retryable=retryable and headers.get("x-should-retry") != "false",
+        retry_after=_retry_after(headers, layers, message),
+        status=status,
+        request_id=request_id(headers) or _first_text(layers, "request_id"),
+        code=next((code for code in codes if code and not code.isdigit()), None),
+    )
+
+
+def _kind(status: int | None, words: str) -> ErrorKind:
+    if status in _BY_STATUS:
+        return _BY_STATUS[status]
+    by_words: tuple[tuple[str, ErrorKind], ...] = (
+        (_QUOTA, "rate-limit"),
+        (_RATE, "rate-limit"),
+        (_OVERFLOW, "context-overflow"),
+        (_AUTH, "auth"),
+    )
+    for pattern, kind in by_words:
+        if re.search(pattern, words):
+            return kind
+    if status == 403:
+        return "auth"
+    if status == 404 or re.search(_NOT_FOUND, words):
+        return "not-found"
+    if status in (408, 504):
+        return "timeout"
+    if status and status < 500 and status not in (409, 424):
+        return "invalid-request"
+    if status == 503 or re.search(_OVERLOADED, words):
+        return "overloaded"
+    if not status and re.search(_INVALID, words):
+        return "invalid-request"
+    return "timeout" if not status and re.search(_TIMEOUT, words) else "provider-error"
+
+
+def _layers(document: Any) -> list[dict[str, Any]]:
+    """The objects that may describe the error, innermost first."""
+    if isinstance(document, list) and document:
+        document = document[0]
+    if not isinstance(document, dict):
+        return []
+    details = document.get("details")
+    extra = [each for each in details if isinstance(each, dict)] if isinstance(details, list) else []
+    return [*_layers(document.get("error") or document.get("detail")), document, *extra]
+
+
+def _first_text(layers: list[dict[str, Any]], *fields: str) -> str | None:
+    texts = (layer.get(field) for layer in layers for field in fields)
+    return next((text for text in texts if text and isinstance(text, str)), None)
+
+
+def _message(layers: list[dict[str, Any]]) -> str | None:
+    message = _first_text(layers, "message", "Message", "error", "detail", "msg")
+    return message and message[:4000]
+
+
+def excerpt(text: str) -> str:
+    short = " ".join(text[:1000].split())
+    return short if len(short) <= 300 else short[:300] + "..."
+
+
+def _retry_after(headers: Mapping[str, str], layers: list[dict[str, Any]], message: str) -> float | None:
+    # Azure sends `retry-after-ms: 0` beside `retry-after: 1`, so zero milliseconds is passed over.
+    if milliseconds := _number(headers.get("retry-after-ms")):
+        return milliseconds / 1000
+    header = headers.get("retry-after")
+    in_body = (layer.get(field) for layer in layers for field in ("retryDelay", "retry_after"))
+    for value in (header, *in_body):
+        if (seconds := _number(str(value).removesuffix("s"))) is not None:
+            return seconds
+    if header:
+        return _seconds_until(header)
+    wait = re.search(
+        r"(?:try again|retry) (?:in|after) (?:(\d+)m(?=\d))?(\d+(?:\.\d+)?) ?(ms|s)", message, re.I
+    )
+    return wait and 60 * float(wait[1] or 0) + float(wait[2]) / (1000 if wait[3] == "ms" else 1)
+
+
+def _number(text: str | None) -> float | None:
+    try:
+        number = float(text or "")
+    except ValueError:
+        return None
+    return number if isfinite(number) and number >= 0 else None
+
+
+def _seconds_until(date: str) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    try:
+        return max((parsedate_to_datetime(date) - datetime.now(UTC)).total_seconds(), 0)
+    except (ValueError, TypeError):
+        return None

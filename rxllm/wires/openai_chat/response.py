@@ -1,0 +1,251 @@
+"""Reads Chat Completions chunks. Of several choices, only the first is read."""
+
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Struct
+
+from rxllm.protocol.fragments import Annotation, CallFragment, Frame, Piece, UsageReport, WholePart
+from rxllm.protocol.json import dumps
+from rxllm.protocol.loose_input import image_from_url
+from rxllm.protocol.parts import Citation, ProviderPart
+from rxllm.wires.errors import is_error
+from rxllm.wires.openai_chat.usage import read_usage
+from rxllm.wires.translator import Translator
+
+
+class _Function(Struct, gc=False):
+    name: str | None = None
+    arguments: Any = None
+
+
+class _Call(Struct, gc=False):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: Any = None  # Google's thought signature
+
+
+class _Delta(Struct, gc=False):
+    content: str | list[Any] | None = None
+    reasoning_content: Any = None
+    reasoning: Any = None
+    tool_calls: list[_Call] | None = None
+    refusal: str | None = None
+    reasoning_details: Any = None  # OpenRouter, Vercel
+    reasoning_text: Any = None  # Copilot
+    annotations: Any = None
+    images: Any = None  # OpenRouter
+    executed_tools: Any = None  # Groq
+    function_call: _Function | None = None
+
+
+class _Choice(Struct, gc=False):
+    delta: _Delta | None = None
+    index: int | None = None
+    finish_reason: str | None = None
+
+
+class _Chunk(Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+    x_groq: Any = None
+
+
+class ChatTranslator(Translator[_Chunk]):
+    wire = "openai-chat"
+    decoder = msgspec.json.Decoder(_Chunk)
+    reasons: ClassVar = {
+        "tool_calls": "tool-calls",
+        "function_call": "tool-calls",
+        "content_filter": "content-filter",
+        "model_length": "length",  # Mistral
+        "max_tokens": "length",
+        "model_context_window_exceeded": "length",  # Z.ai
+        "sensitive": "content-filter",  # Z.ai
+        "eos": "stop",  # Together
+        "eos_token": "stop",
+        "end_turn": "stop",
+        "stop_sequence": "stop",
+    }
+
+    def __init__(self, *options: Any) -> None:
+        super().__init__(*options)
+        self._details: list[tuple[dict[str, Any], list[str]]] = []
+        self._server_tools: dict[Any, dict[str, Any]] = {}
+        self._citations: list[Citation] = []
+        self._sources: list[Citation] = []
+        self._has_output = False
+
+    def translate(self, payload: _Chunk, frame: Frame) -> None:
+        if not self.identified:
+            self._identify(self.parsed(frame), bool(payload.choices))
+        for choice in payload.choices or ():
+            if choice.index:
+                continue
+            if (delta := choice.delta) is not None:
+                self._has_output = True
+                self._read_delta(delta)
+            if choice.finish_reason or delta is None:
+                self._read_ending(self.parsed(frame), choice)
+        if payload.usage or payload.x_groq or payload.error or payload.choices is None:
+            self._read_envelope(payload, frame)
+
+    def translate_body(self, document: Any) -> None:
+        if not document["choices"]:
+            raise ValueError("it has no choices")
+        self.translate(msgspec.convert(document, _Chunk), Frame(dumps(document).decode()))
+        self.finished = True
+
+    def knows(self, document: Any) -> bool:
+        return isinstance(document, dict) and "choices" in document
+
+    def on_done(self) -> None:
+        self.finished = True
+        self.end()
+
+    def before_end(self) -> None:
+        if citations := (*self._citations, *self._sources):
+            self.put(Annotation("text", citations=citations))
+        for tool in self._server_tools.values():
+            self.put(WholePart(ProviderPart("executed_tool", tool, tool.get("name") or tool.get("type"))))
+        if self._details:
+            details = [
+                detail | ({_text_field(detail): "".join(text)} if text else {})
+                for detail, text in self._details
+            ]
+            self.put(WholePart(ProviderPart("reasoning_details", {"reasoning_details": details})))
+
+    def _identify(self, chunk: dict[str, Any], has_choices: bool) -> None:
+        # Azure opens with a filter chunk whose model and id are blank.
+        if has_choices or chunk.get("model"):
+            self.identify(chunk.get("model"), str(chunk.get("id") or ""))
+            self._read_sources(chunk)
+
+    def _read_delta(self, delta: _Delta) -> None:
+        # Gateways repeat one piece of reasoning in several fields. It counts once.
+        reasoning = delta.reasoning_content or delta.reasoning or delta.reasoning_text
+        if delta.reasoning_details:
+            in_details = self._read_details(delta.reasoning_details)
+            reasoning = reasoning or in_details
+        if reasoning and type(reasoning) is str:
+            self.put(Piece("reasoning", reasoning))
+        if content := delta.content:
+            if isinstance(content, str):
+                self.put(Piece("text", content))
+            else:
+                self._read_blocks(content)
+        if delta.tool_calls:
+            for call in delta.tool_calls:
+                self._read_call(call, call.index)
+        if delta.refusal or delta.annotations or delta.images or delta.executed_tools or delta.function_call:
+            self._read_rare_fields(delta)
+
+    def _read_call(self, call: _Call, index: int | None, whole: bool = False) -> None:
+        name, arguments = (call.function.name, call.function.arguments) if call.function else (None, None)
+        if type(arguments) is not str:
+            arguments = "" if arguments is None else dumps(arguments).decode()
+        extra = call.extra_content and {"extra_content": call.extra_content}
+        self.put(CallFragment(index, arguments, call.id, name, whole, False, extra))
+
+    def _read_blocks(self, blocks: list[Any]) -> None:
+        """Mistral's reasoning models send content as a list."""
+        for block in blocks:
+            match block:
+                case str(text) | {"type": "text", "text": str(text)}:
+                    if text:
+                        self.put(Piece("text", text))
+                case {"type": "thinking" | "reasoning"}:
+                    thoughts = block.get("thinking") or block.get("summary") or ""
+                    if (
+                        text := thoughts
+                        if isinstance(thoughts, str)
+                        else "".join(t.get("text", "") for t in thoughts)
+                    ):
+                        self.put(Piece("reasoning", text))
+                case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
+                    self.put(WholePart(image_from_url(url)))
+                case {"type": str(kind)}:
+                    self.put(WholePart(ProviderPart(kind, block)))
+
+    def _read_details(self, details: list[dict[str, Any]]) -> str:
+        """Joins the pieces of each detail, which must go back whole, and gives their new text."""
+        new_text = ""
+        for detail in details:
+            last = self._details[-1][0] if self._details else {}
+            same = all(last.get(label) == detail.get(label) for label in ("type", "index"))
+            text = detail.get(_text_field(detail))
+            if not last or not same or "data" in detail or (text and last.get("signature")):
+                self._details.append((dict(detail), []))
+            else:
+                last.update({name: value for name, value in detail.items() if value})
+            if text:
+                self._details[-1][1].append(text)
+                new_text += text
+        return new_text
+
+    def _read_rare_fields(self, delta: _Delta) -> None:
+        if delta.refusal:
+            self.put(Piece("refusal", delta.refusal))
+        if delta.function_call:
+            self._read_call(_Call(function=delta.function_call), 0)
+        self._read_blocks(delta.images or [])
+        for tool in delta.executed_tools or ():  # sent once when it starts, and again with its output
+            self._server_tools[tool.get("index")] = tool
+        for annotation in delta.annotations or ():
+            cited = annotation.get("url_citation") or {}
+            self._citations.append(
+                Citation(
+                    url=cited.get("url"),
+                    title=cited.get("title"),
+                    cited_text=cited.get("content"),
+                    start=cited.get("start_index"),
+                    end=cited.get("end_index"),
+                    provider_data=None if cited else annotation,
+                )
+            )
+
+    def _read_sources(self, chunk: dict[str, Any]) -> None:
+        """Perplexity repeats these on every chunk."""
+        found = chunk.get("search_results") or chunk.get("citations")
+        if isinstance(found, list):
+            self._sources = [
+                Citation(url=each.get("url"), title=each.get("title"), cited_text=each.get("snippet"))
+                if isinstance(each, dict)
+                else Citation(url=str(each))
+                for each in found
+            ]
+
+    def _read_ending(self, chunk: dict[str, Any], choice: _Choice) -> None:
+        fields = next(each for each in chunk["choices"] if not each.get("index"))
+        if fields.get("message") and not self._has_output:  # a whole answer, from a server that cannot stream
+            self._has_output = True
+            message = msgspec.convert(fields["message"], _Delta)
+            self._read_delta(msgspec.structs.replace(message, tool_calls=None))
+            for position, call in enumerate(message.tool_calls or ()):
+                self._read_call(call, position, whole=True)
+        self._read_sources(chunk)
+        if choice.finish_reason in ("error", "network_error", "insufficient_system_resource", "abort"):
+            stated = fields.get("error") or chunk.get("error")
+            self.fail(stated or f"The provider ended the answer with {choice.finish_reason!r}.")
+        elif choice.finish_reason:
+            self.finish(choice.finish_reason)
+        if fields.get("usage"):  # Moonshot
+            self.put(UsageReport(read_usage(fields["usage"])))
+
+    def _read_envelope(self, payload: _Chunk, frame: Frame) -> None:
+        groq = payload.x_groq if isinstance(payload.x_groq, dict) else {}
+        if usage := payload.usage or groq.get("usage"):
+            cost = self.parsed(frame).get("cost") if self.finished and '"usd"' in frame.data else None
+            self.put(UsageReport(read_usage(usage, cost)))
+        if groq.get("error"):
+            self.fail(groq)
+        elif payload.error or (
+            payload.choices is None and frame.event is None and is_error(self.parsed(frame))
+        ):
+            self.fail(self.parsed(frame))
+
+
+def _text_field(detail: dict[str, Any]) -> str:
+    return "summary" if detail.get("type") == "reasoning.summary" else "text"

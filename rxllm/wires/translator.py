@@ -1,0 +1,185 @@
+"""The part of reading a response that is the same on every wire.
+
+A subclass names the struct that its events decode to, and `put`s fragments in `translate`. Decoding,
+errors inside HTTP 200, bodies that are not streams, `[DONE]`, and whether the stream finished are handled
+here.
+"""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, TypeVar
+
+import msgspec
+
+from rxllm.parsing.machine import Machine
+from rxllm.protocol.errors import TRUNCATED, ErrorInfo, MisuseError
+from rxllm.protocol.events import Raw
+from rxllm.protocol.fragments import End, Finish, Fragment, Frame, Identity
+from rxllm.protocol.json import JsonError, check_depth, loads
+from rxllm.protocol.limits import DEFAULT_LIMITS
+from rxllm.wires.errors import classify, excerpt, is_error
+from rxllm.wires.surrogates import SurrogateMender
+
+Payload = TypeVar("Payload")
+
+# What reading JSON of an unexpected shape raises.
+_WRONG_SHAPE = (msgspec.ValidationError, TypeError, LookupError, AttributeError, ValueError, ArithmeticError)
+_KEEP_ALIVES = ("", "ping", "keepalive", "keep-alive", "null")
+
+
+class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
+    wire: ClassVar[str]
+    reasons: ClassVar[dict[str, str]] = {}  # the provider's finish reasons that have a neutral name
+    decoder: msgspec.json.Decoder[Payload]
+
+    def __init__(self, include_raw: bool = False, max_depth: int = DEFAULT_LIMITS.json_depth) -> None:
+        super().__init__()
+        self._out: list[Fragment] = []
+        self.put: Callable[[Fragment], None] = self._out.append
+        self.identified = False
+        self.finished = False
+        self._include_raw, self._max_depth = include_raw, max_depth
+        self._shallow = 2 * max_depth  # shorter text cannot nest too deep
+        self._decode = self.decoder.decode
+        self._mender: SurrogateMender | None = None
+        self._plain = not include_raw
+        self._ended = False
+
+    def translate(self, payload: Payload, frame: Frame) -> None:
+        """Puts the fragments of one event. `self.parsed(frame)` has the fields that the struct skips."""
+        raise NotImplementedError
+
+    def translate_body(self, document: Any) -> None:
+        """Puts the fragments of a plain JSON answer, from a server that ignored the request to stream."""
+        raise NotImplementedError
+
+    def knows(self, document: Any) -> bool:
+        """Whether an event that does not fit the struct is a fault. An unknown kind is passed over."""
+        return True
+
+    def on_done(self) -> None:
+        """`[DONE]` arrived. It proves nothing on a wire that does not define it."""
+        self.end()
+
+    def before_end(self) -> None:
+        """Puts whatever is still held, however the stream ended."""
+
+    def parsed(self, frame: Frame) -> Any:
+        return loads(frame.data, self._max_depth)
+
+    def identify(self, model: str | None, id: str | None = None) -> None:
+        self.identified = True
+        self.put(Identity(self.wire, model or None, id or None))
+
+    def finish(self, provider_reason: str | None, reason: str | None = None) -> None:
+        """The provider's finish signal. From here on, a cut connection loses no output."""
+        self.finished = True
+        self.put(Finish(reason or self.reasons.get(provider_reason or "", provider_reason), provider_reason))
+
+    def fail(self, error: Any) -> None:
+        """Ends the stream with an `ErrorInfo`, or with the provider's own error in any shape."""
+        self.end(End(error if isinstance(error, ErrorInfo) else classify(error)))
+
+    def end(self, end: End | None = None) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        if not self.identified:
+            self.identify(None)
+        self.before_end()
+        if end is None or (self.finished and end.error and end.error.kind in ("network", "timeout")):
+            end = End(None if self.finished else TRUNCATED)
+        self.put(end)
+        self._plain = False
+
+    def feed(self, item: Frame | End) -> None:
+        if self._plain and type(item) is Frame and not item.whole_body and item.event != "error":
+            try:
+                if len(item.data) > self._shallow:
+                    check_depth(item.data, self._max_depth)
+                payload = self._decode(item.data)
+            except (ValueError, RecursionError):
+                self._read_carefully(item)
+            else:
+                try:
+                    self.translate(payload, item)
+                except _WRONG_SHAPE as error:
+                    self._reject(item, error)
+        elif not self._ended:
+            self._read_carefully(item)
+        out = self._out
+        if self._plain:
+            for fragment in out:
+                self.emit(fragment)
+            out.clear()
+        else:
+            self._deliver_carefully()
+
+    def flush(self) -> None:
+        self.end()
+        self._deliver_carefully()
+
+    def _deliver_carefully(self) -> None:
+        fragments = self._mender.mend(self._out) if self._mender else self._out.copy()
+        self._out.clear()
+        for fragment in fragments:
+            self.emit(fragment)
+        if self._ended:
+            self.done()
+
+    def _read_carefully(self, item: Frame | End) -> None:
+        if isinstance(item, Frame):
+            self._read_frame(item, may_be_cut=item.whole_body)
+        elif not isinstance(item, End):
+            raise MisuseError(
+                f"parse_wire() reads frames, not {type(item).__name__}. Put sse_decode() first."
+            )
+        elif item.unterminated:
+            self._read_frame(item.unterminated, may_be_cut=True)
+            self.end()
+        else:
+            self.end(item if item.error or item.cancelled is not None else None)
+
+    def _read_frame(self, frame: Frame, may_be_cut: bool) -> None:
+        text = frame.data.strip()
+        if text == "[DONE]":
+            return self.on_done()
+        try:
+            document = self.parsed(frame)
+        except JsonError as error:
+            if frame.event == "error":
+                self.fail(text)
+            elif may_be_cut and text.startswith(("{", "[")) and "deeper" not in str(error):
+                self.end()
+            elif text.startswith("{") or (frame.event in (None, "message") and text not in _KEEP_ALIVES):
+                self._reject(frame, error)
+            return None
+        if not self._mender and ("\\ud" in text or "\\uD" in text):
+            self._mender, self._plain = SurrogateMender(), False
+        if self._include_raw:
+            self.put(Raw(document))
+        return self._read_document(document, frame)
+
+    def _read_document(self, document: Any, frame: Frame) -> None:
+        try:
+            if frame.event == "error" or (frame.whole_body and is_error(document)):
+                self.fail(document)
+            elif frame.whole_body:
+                self.translate_body(document)
+                self.end()
+            elif document is not None:
+                self.translate(msgspec.convert(document, self.decoder.type), frame)
+        except _WRONG_SHAPE as error:
+            if is_error(document):
+                self.fail(document)
+            elif frame.whole_body or (frame.event != "ping" and self.knows(document)):
+                self._reject(frame, error)
+
+    def _reject(self, frame: Frame, cause: Exception) -> None:
+        what = "The response is not a stream or an answer" if frame.whole_body else "Cannot read an event"
+        why = f"it lacks {cause}" if isinstance(cause, KeyError) else cause
+        self.fail(
+            ErrorInfo("invalid-response", f"{what} of the {self.wire} wire ({why}): {excerpt(frame.data)}")
+        )
+
+
+AnyTranslator = Translator[Any]
