@@ -25,6 +25,7 @@ class Endpoint:
     wire: str
     base_url: str
     api_key: ApiKey | None = field(repr=False)
+    at_home: bool  # the base URL is the provider's own, so credentials from the environment may go to it
     problem: ErrorInfo | None
 
 
@@ -87,6 +88,7 @@ class Models:
             wire=wire,
             base_url=base_url.rstrip("/"),
             api_key=api_key,
+            at_home=at_home,
             problem=_problem(provider, base_url, api_key, at_home),
         )
 
