@@ -12,7 +12,7 @@ from rxllm.protocol.parts import ToolCall
 
 _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])?')
 _CONTROL = re.compile(r"[\x00-\x1f]")
-_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
 _ALSO_A_PATH = {r"\n", r"\t", r"\r", r"\b", r"\f"}
 
 
@@ -32,7 +32,7 @@ def parse_leniently(text: str, max_depth: int = 200) -> Any:
         value = loads(text, max_depth)
     except JsonError:
         value = loads(STRING.sub(_repaired, text), max_depth)
-    return well_formed(value) if _SURROGATE_ESCAPE.search(text) else value
+    return well_formed(value) if _SURROGATE.search(text) else value
 
 
 def _repaired(match: re.Match[str]) -> str:
@@ -40,9 +40,10 @@ def _repaired(match: re.Match[str]) -> str:
     escapes = set(_ESCAPE.findall(string))
     if "\\" in escapes:
         if doubtful := escapes & _ALSO_A_PATH:
+            # The string is not quoted: `redact` could not recognise a secret that was cut short.
             raise JsonError(
-                f"the string {string[:60]} is ambiguous, because it has both a stray backslash and "
-                f"{min(doubtful)}; write each literal backslash twice"
+                f"the string at character {match.start()} is ambiguous, because it has both a stray "
+                f"backslash and {min(doubtful)}; write each literal backslash twice"
             )
         string = _ESCAPE.sub(lambda escape: "\\\\" if escape[0] == "\\" else escape[0], string)
     return _CONTROL.sub(lambda control: f"\\u{ord(control[0]):04x}", string)

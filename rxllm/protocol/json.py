@@ -21,11 +21,15 @@ class JsonError(ValueError):
     """The text is not JSON that we accept."""
 
 
+def too_deep(limit: int) -> JsonError:
+    return JsonError(f"JSON is nested deeper than the limit of {limit} (Limits.json_depth)")
+
+
 def check_depth(text: str, limit: int) -> None:
     if text.count("{") + text.count("[") > limit:
         brackets = _NOT_BRACKET.sub("", STRING.sub("", text))
         if any(depth > limit for depth in accumulate(1 if mark in "[{" else -1 for mark in brackets)):
-            raise JsonError(f"JSON is nested deeper than the limit of {limit} (Limits.json_depth)")
+            raise too_deep(limit)
 
 
 def loads(text: str, max_depth: int = 200) -> Any:
