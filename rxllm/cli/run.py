@@ -1,0 +1,56 @@
+"""Run a pipeline from a YAML or TOML spec."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+import msgspec
+
+from rxllm import sinks
+from rxllm.pipelines.pipeline import Pipeline
+from rxllm.protocol.errors import MisuseError, StreamError
+from rxllm.protocol.events import StepEnd
+from rxllm.protocol.json import dumps
+from rxllm.protocol.messages import Message
+from rxllm.sinks.terminal import escaped_json, printable
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("spec", help="a .yaml, .yml or .toml file")
+    parser.add_argument("prompt", nargs="*", help="replaces the spec's input; piped text is added after it")
+    parser.add_argument("--check", action="store_true", help="check the spec and draw it, but do not run it")
+
+
+def run(options: Namespace) -> int:
+    pipeline = Pipeline.from_file(options.spec)
+    if options.check:
+        print(pipeline)
+        return 0
+    if not pipeline.has_source:
+        raise MisuseError(f'{options.spec} has no "source", so there is nothing to run.')
+    pipeline = pipeline.with_default_sink(sinks.terminal())
+    value = pipeline.run(_prompt(options.prompt, pipeline.needs_input))
+    if pipeline.sink_name not in ("terminal", "display"):
+        print(_printed(value))
+    if isinstance(value, StepEnd) and value.error:
+        raise StreamError(value.error)
+    return 0
+
+
+def _prompt(words: list[str], needed: bool) -> str | None:
+    """A spec that has its own input does not wait on a standard input that nobody asked it to read."""
+    typed = " ".join(word for word in words if word != "-")
+    reads = "-" in words or (bool(typed or needed) and not sys.stdin.isatty())
+    piped = sys.stdin.buffer.read().decode("utf-8-sig") if reads else ""
+    prompt = "\n\n".join(text for text in (typed, piped) if text.strip())
+    if not prompt and (words or needed):
+        raise MisuseError("The prompt is empty. Give it as an argument or on standard input.")
+    return prompt or None
+
+
+def _printed(value: object) -> str:
+    if isinstance(value, Message):
+        return printable(value.text or value.refusal)
+    try:
+        return escaped_json(msgspec.json.format(dumps(value)))
+    except TypeError:  # a user's own sink may give anything
+        return printable(str(value))

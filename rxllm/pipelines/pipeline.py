@@ -1,0 +1,270 @@
+"""`Pipeline`: a chain of operators as a value, which can be run, composed, drawn, loaded and dumped."""
+
+from collections.abc import Callable, Generator, Mapping
+from inspect import unwrap
+from os import PathLike
+from pathlib import Path
+from typing import Any, Generic, TypeVar, overload
+
+from reactivex import Observable
+
+from rxllm.pipelines.specs import diagram, text
+from rxllm.pipelines.specs.calls import Call, chosen_input, made, prompted
+from rxllm.pipelines.specs.places import Place, SpecError
+from rxllm.pipelines.specs.reader import check_fit, read_spec
+from rxllm.pipelines.specs.registry import entry_of
+from rxllm.pipelines.specs.writer import is_sink, name_of, write_entry, write_spec
+from rxllm.protocol.errors import MisuseError
+from rxllm.protocol.transcript import Input, normalize
+from rxllm.runtime.stage import Stage
+from rxllm.runtime.stream import Stream
+
+In = TypeVar("In", contravariant=True)
+Out = TypeVar("Out")
+T = TypeVar("T")
+R = TypeVar("R")
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+D = TypeVar("D")
+E = TypeVar("E")
+
+_Op = Callable[[Observable[T]], Observable[R]]
+Source = Observable[Any] | Callable[[Input], Observable[Any]]
+
+_PARSERS = {".yaml": text.parse_yaml, ".yml": text.parse_yaml, ".toml": text.parse_toml}
+
+
+class Pipeline(Generic[In, Out]):
+    """Operators, and perhaps a sink, to use inside `pipe`. It is immutable, and `first | second` joins two.
+
+    With a `source` it runs by itself. That is an observable, or a function from the input to one, such as
+    `partial(sources.chat, model)`.
+    """
+
+    __slots__ = ("_operators", "_source")
+
+    @overload
+    def __init__(self: "Pipeline[T, R]", a: _Op[T, R], /, *, source: Source | None = None) -> None: ...
+    @overload
+    def __init__(
+        self: "Pipeline[T, R]", a: _Op[T, A], b: _Op[A, R], /, *, source: Source | None = None
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Pipeline[T, R]", a: _Op[T, A], b: _Op[A, B], c: _Op[B, R], /, *, source: Source | None = None
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Pipeline[T, R]",
+        a: _Op[T, A],
+        b: _Op[A, B],
+        c: _Op[B, C],
+        d: _Op[C, R],
+        /,
+        *,
+        source: Source | None = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Pipeline[T, R]",
+        a: _Op[T, A],
+        b: _Op[A, B],
+        c: _Op[B, C],
+        d: _Op[C, D],
+        e: _Op[D, R],
+        /,
+        *,
+        source: Source | None = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Pipeline[T, R]",
+        a: _Op[T, A],
+        b: _Op[A, B],
+        c: _Op[B, C],
+        d: _Op[C, D],
+        e: _Op[D, E],
+        f: _Op[E, R],
+        /,
+        *,
+        source: Source | None = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Pipeline[Any, Any]", *operators: _Op[Any, Any], source: Source | None = None
+    ) -> None: ...
+    def __init__(self, *operators: Any, source: Any = None) -> None:
+        if not (source is None or callable(source) or isinstance(source, Observable | Call)):
+            raise MisuseError("`source` is a stream, or a function such as partial(sources.chat, model).")
+        if callable(source) and (call := Call.of(source)) and entry_of(call.function):
+            source = call
+        parts: list[Any] = []
+        for part in operators:
+            if isinstance(part, Pipeline):
+                if part._source is not None:
+                    if parts or source is not None:
+                        raise MisuseError("A pipeline that has a source can only come first.")
+                    source = part._source
+                parts += part._operators
+            else:
+                parts.append(_checked(part))
+        self._source: Any = source
+        self._operators: tuple[Any, ...] = tuple(parts)
+
+    @staticmethod
+    def from_dict(spec: Mapping[str, Any]) -> "Pipeline[Any, Any]":
+        """Loads a spec. A mistake in it raises `SpecError`."""
+        return _loaded(spec, Place())
+
+    @staticmethod
+    def from_yaml(spec: str) -> "Pipeline[Any, Any]":
+        return _loaded(*text.parse_yaml(spec, Place()))
+
+    @staticmethod
+    def from_toml(spec: str) -> "Pipeline[Any, Any]":
+        return _loaded(*text.parse_toml(spec, Place()))
+
+    @staticmethod
+    def from_file(path: str | PathLike[str]) -> "Pipeline[Any, Any]":
+        """Loads a .yaml, .yml or .toml file. Paths in it are relative to its folder."""
+        path = Path(path)
+        place = Place(str(path), path.absolute().parent)
+        if (parse := _PARSERS.get(path.suffix.lower())) is None:
+            raise place.error(f"The name of a spec file ends in {', '.join(_PARSERS)}.")
+        try:
+            with path.open(encoding="utf-8-sig") as file:
+                spec = file.read(text.MAX_SIZE + 1)
+        except UnicodeError:
+            raise place.error("This file is not UTF-8. Save it as UTF-8.") from None
+        return _loaded(*parse(spec, place))
+
+    def to_dict(self) -> dict[str, Any]:
+        """A spec that loads to an equal pipeline. A callback in it raises `SpecError`."""
+        spec = write_spec(self._source, self._operators)
+        read_spec(spec, Place(tries_calls=False))
+        return spec
+
+    def to_yaml(self) -> str:
+        return text.write_yaml(self.to_dict())
+
+    def to_toml(self) -> str:
+        return text.write_toml(self.to_dict())
+
+    @property
+    def has_source(self) -> bool:
+        return self._source is not None
+
+    @property
+    def needs_input(self) -> bool:
+        """Whether it must be given an input to run."""
+        inputs = _inputs(self._source)
+        return callable(self._source) or (bool(inputs) and _first(inputs) is None)
+
+    @property
+    def sink_name(self) -> str | None:
+        return next((name_of(part) for part in self._operators if is_sink(part)), None)
+
+    def with_default_sink(self, sink: _Op[Any, Any]) -> "Pipeline[In, Any]":
+        """This pipeline if it has a sink, or else one that ends in `sink`."""
+        if self.sink_name:
+            return self
+        last, after = Call.of((self._source, *self._operators)[-1]), Call.of(sink)
+        if last and after:
+            check_fit(last, after, Place() / "sink")
+        return self | sink
+
+    def stream(self, input: Input | None = None) -> Stream[Out]:
+        """The source piped through the rest. `input` replaces the source's own, and that of its fallbacks."""
+        source = self._source
+        if source is None:
+            raise MisuseError("This pipeline has no source. Give it one, or use it as source.pipe(pipeline).")
+        if not isinstance(input, str | None):
+            input = normalize(input)  # several sources may read it, and an iterator can be read but once
+        if callable(source):
+            return self._applied(source(chosen_input(input)), input)
+        inputs = _inputs(source)
+        if input is not None and not inputs:
+            raise MisuseError(f"This pipeline's source, {name_of(source)}, takes no input.")
+        return self._applied(made(source, input, _first(inputs)), input, _first(inputs))
+
+    def run(self, input: Input | None = None) -> Out:
+        """Blocks until the last value. `await pipeline` and `await pipeline.stream(input)` do not block."""
+        return self.stream(input).run()
+
+    def __await__(self) -> Generator[Any, None, Out]:
+        return self.stream().__await__()
+
+    def __call__(self, source: Observable[In]) -> Stream[Out]:
+        if not isinstance(source, Observable):
+            raise MisuseError(
+                "A pipeline is applied to a stream. For an input, use .run(input) or .stream(input)."
+            )
+        if self._source is not None:
+            raise MisuseError("This pipeline has a source of its own. Await it, or run() it.")
+        return self._applied(source, None, _first(_inputs(source)))
+
+    def _applied(self, source: Observable[Any], input: Input | None, own: Input | None = None) -> Stream[Out]:
+        for part in self._operators:
+            source = made(part, input, own)(source)
+        return source if isinstance(source, Stream) else Stream(Stage, source)
+
+    def __or__(self, other: _Op[Out, R]) -> "Pipeline[In, R]":
+        return Pipeline(self, other)
+
+    def __eq__(self, other: object) -> bool:
+        return self._identity() == other._identity() if isinstance(other, Pipeline) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash((self.has_source, len(self._operators)))
+
+    def _identity(self) -> list[object]:
+        return [_comparable(part) for part in (self._source, *self._operators)]
+
+    def __repr__(self) -> str:
+        return f"<Pipeline {' | '.join(map(str, self._boxes())) or 'with no operators'}>"
+
+    def __str__(self) -> str:
+        """The diagram as plain text."""
+        return diagram.as_text(self._boxes())
+
+    def _repr_html_(self) -> str:
+        return diagram.as_html(self._boxes())
+
+    def _boxes(self) -> list[diagram.Box]:
+        return diagram.boxes(self._source, self._operators)
+
+
+def _loaded(spec: object, place: Place) -> Pipeline[Any, Any]:
+    calls: tuple[Any, list[Any]] = read_spec(spec, place)  # each is made anew for each run
+    source, operators = calls
+    return Pipeline(*operators, source=source)
+
+
+def _inputs(source: object) -> list[Input | None]:
+    return [call.options.get("input") for call in prompted(source)]
+
+
+def _first(inputs: list[Input | None]) -> Input | None:
+    return next((input for input in inputs if input is not None), None)
+
+
+def _checked(part: object) -> object:
+    if isinstance(part, Observable):
+        raise MisuseError("Give a pipeline its source by name: Pipeline(..., source=stream).")
+    if not (callable(part) or isinstance(part, Call)):
+        raise MisuseError(
+            f"A pipeline is made of operators, not of a {type(part).__name__}. "
+            "Load a spec with Pipeline.from_dict, from_yaml, from_toml or from_file."
+        )
+    if callable(part) and entry_of(unwrap(part)):
+        raise MisuseError(f"Call {name_of(part)} to make its operator: {name_of(part)}().")
+    return part
+
+
+def _comparable(part: object) -> object:
+    """Its entry in a spec. A part that has none equals only itself."""
+    try:
+        return write_entry(part, Place())
+    except SpecError:
+        return part

@@ -1,0 +1,1 @@
+"""What is behind `Pipeline`: reading, writing and drawing specs."""

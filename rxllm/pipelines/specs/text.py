@@ -1,0 +1,205 @@
+"""YAML and TOML, to plain data and back."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from math import inf, isnan
+from typing import Any
+
+from rxllm.pipelines.specs.places import Keys, Place
+from rxllm.protocol.errors import missing_extra
+
+MAX_SIZE = 1024 * 1024
+MAX_VALUES = 20_000
+MAX_DEPTH = 40
+
+# YAML 1.2's words and decimal numbers. By PyYAML's 1.1 rules, `off` is false, 010 is 8 and 1e-3 is text.
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None, ".inf": inf, "-.inf": -inf}
+_NUMBER = re.compile(r"[-+]?([0-9][0-9_]{0,99}(?<!_)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?\Z")
+_CURLY_QUOTED = re.compile("[\u2018\u201c\u201e].*[\u2019\u201c\u201d]\\Z", re.DOTALL)
+
+
+def plain(data: object, place: Place) -> Any:
+    """A copy made of dicts, lists, text, numbers, booleans and `None`, and of a bounded size."""
+    room = iter(range(MAX_VALUES))
+
+    def copy(value: object, place: Place) -> Any:
+        _check_size(room, place)
+        if isinstance(value, Mapping):
+            return {str(key): copy(item, place / str(key)) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [copy(item, place / at) for at, item in enumerate(value)]
+        if isinstance(value, float) and isnan(value):
+            raise place.error("Expected a number, not nan.")
+        if value is None or isinstance(value, str | int | float):
+            return value
+        raise place.error(f"A spec holds text, numbers, lists and mappings, not a {type(value).__name__}.")
+
+    return copy(data, place)
+
+
+def _check_size(room: Iterator[int], place: Place) -> None:
+    if next(room, None) is None or len(place.keys) > MAX_DEPTH:
+        raise replace(place, path="").error(
+            f"A spec holds at most {MAX_VALUES:,} values, nested at most {MAX_DEPTH} deep."
+        )
+
+
+def _cleaned(text: str, place: Place) -> str:
+    if not isinstance(text, str):
+        raise place.error(
+            f"Expected the text of a spec, not a {type(text).__name__}. See Pipeline.from_file."
+        )
+    if len(text) > MAX_SIZE:
+        raise place.error("A spec is at most 1 MiB. Give a long input when you run it.")
+    return text.removeprefix("\ufeff")
+
+
+def _on_line(place: Place, line: int) -> Place:
+    return replace(place, lines={place.keys: line})
+
+
+def _line(text: str, number: int) -> str:
+    return "".join(text.split("\n")[number - 1 : number])
+
+
+def looks_like_toml(text: str) -> bool:
+    first = re.search(r"^[^\S\n]*([^#\s].*)", text, re.MULTILINE)
+    return bool(first and re.match(r"\[|[\w.]+\s*=", first[1]))
+
+
+def parse_toml(text: str, place: Place) -> tuple[Any, Place]:
+    import tomllib
+
+    text = _cleaned(text, place)
+    try:
+        return tomllib.loads(text), place
+    except RecursionError:
+        raise place.error(f"A spec is nested at most {MAX_DEPTH} deep.") from None
+    except ValueError as error:
+        at = re.search(r" \(at line (\d+), column \d+\)", str(error))
+        line = int(at[1]) if at else text.rstrip().count("\n") + 1
+        why = f"This is not TOML: {str(error).partition(' (at ')[0]}."
+        if re.search("overwrite|twice|Duplicate", why):
+            why += " A key is given twice. Keep one."
+        elif "Invalid value" in why:
+            why += " Text goes in quotes, and true and false are in lower case."
+        raise _on_line(place, line).error(why, _line(text, line)) from None
+
+
+def write_toml(data: dict[str, Any]) -> str:
+    import tomli_w
+
+    _refuse_none(data, Place())
+    return tomli_w.dumps(data)
+
+
+def _refuse_none(value: object, place: Place) -> None:
+    if value is None:
+        raise place.error("TOML has no null. Dump this pipeline as YAML or as a dict.")
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _refuse_none(item, place / key)
+
+
+def _yaml() -> Any:
+    try:
+        import yaml
+    except ImportError:
+        raise missing_extra("YAML", "yaml") from None
+    return yaml
+
+
+def parse_yaml(text: str, place: Place) -> tuple[Any, Place]:
+    """The data, and a place that knows the line of each value."""
+    yaml, text = _yaml(), _cleaned(text, place)
+    document = _Document(yaml, text)
+    place = replace(place, lines=document.lines)
+    try:
+        return document.read(place), place
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1
+        if error.context_mark and "while scanning" in error.context:  # where the open quote or key began
+            line = error.context_mark.line + 1
+        why = f"This is not YAML: {error.problem}."
+        if "\\t" in why:
+            why = "YAML does not allow a tab here. Use spaces."
+        elif "mapping values" in why:
+            why += ' Check the indentation, and put text that holds ": " in quotes.'
+        elif "block end" in why:
+            why += " Check the indentation and the quotes."
+        raise _on_line(place, line).error(why, _line(text, line)) from None
+    except yaml.reader.ReaderError as error:
+        at = _on_line(place, text.count("\n", 0, error.position) + 1)
+        raise at.error(f"YAML does not allow the character U+{error.character:04X}.") from None
+
+
+class _Document:
+    """Builds data from the parser's events, so that no tag is constructed and no alias expanded."""
+
+    def __init__(self, yaml: Any, text: str) -> None:
+        self.lines: dict[Keys, int] = {}
+        self._yaml, self._events = yaml, yaml.parse(text, yaml.SafeLoader)
+        self._room = iter(range(MAX_VALUES))
+
+    def read(self, place: Place) -> Any:
+        data = None
+        for event in self._events:
+            if isinstance(event, self._yaml.NodeEvent):
+                if data is None:
+                    data = self._value(event, place)
+                elif self._value(event, place) is not None:
+                    at = _on_line(place, event.start_mark.line + 1)
+                    raise at.error("A spec is one YAML document. Remove the --- before this line.")
+        return data
+
+    def _value(self, event: Any, place: Place) -> Any:
+        self.lines.setdefault(place.keys, event.start_mark.line + 1)
+        _check_size(self._room, place)
+        if isinstance(event, self._yaml.AliasEvent) or event.anchor or event.tag:
+            raise place.error(
+                "A spec has no YAML anchors, aliases or tags. Put text that starts with &, * or ! in quotes."
+            )
+        if isinstance(event, self._yaml.ScalarEvent):
+            return event.value if event.style else _unquoted(event.value, place)
+        if isinstance(event, self._yaml.SequenceStartEvent):
+            return [self._value(item, place / at) for at, item in enumerate(self._children())]
+        mapping: dict[str, Any] = {}
+        for key in self._children():
+            line = key.start_mark.line + 1
+            if not isinstance(key, self._yaml.ScalarEvent) or key.tag:
+                raise _on_line(place, line).error("A key is a plain name. Put text with braces in quotes.")
+            at = place / key.value
+            if key.value in mapping:
+                raise _on_line(at, line).error(f"This is also given on line {self.lines[at.keys]}. Keep one.")
+            self.lines[at.keys] = line
+            mapping[key.value] = self._value(next(self._events), at)
+        return mapping
+
+    def _children(self) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), self._yaml.CollectionEndEvent):
+            yield event
+
+
+def _unquoted(text: str, place: Place) -> Any:
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if _NUMBER.match(text) and "__" not in text:
+        return float(text) if re.search("[.eE]", text) else int(text)
+    if _CURLY_QUOTED.match(text):
+        raise place.error("These quotes would become part of the text.", text)
+    return text
+
+
+def write_yaml(data: dict[str, Any]) -> str:
+    yaml = _yaml()
+
+    def represent(dumper: Any, text: str) -> Any:
+        ambiguous = text.lower() in _WORDS or _NUMBER.match(text) or _CURLY_QUOTED.match(text)
+        escaped = ambiguous or re.search("[\x85\u2028\u2029]", text)  # PyYAML folds these line breaks
+        style = '"' if escaped else "|" if "\n" in text else None
+        return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+    dumper: Any = type("Dumper", (yaml.SafeDumper,), {})
+    dumper.add_representer(str, represent)
+    return str(yaml.dump(data, Dumper=dumper, sort_keys=False, allow_unicode=True))

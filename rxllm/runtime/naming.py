@@ -1,0 +1,38 @@
+"""Lets an operator, source or sink say which call made it, so that a pipeline can be drawn and dumped.
+
+The note is taken once, when the value is made. No event pays for it.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Origin = tuple[Callable[..., Any], tuple[Any, ...], Mapping[str, Any]]
+
+
+def named(function: Callable[P, T]) -> Callable[P, T]:
+    """The same function, whose results know their `origin`."""
+
+    @wraps(function)
+    def noting(*args: P.args, **kwargs: P.kwargs) -> T:
+        made = function(*args, **kwargs)
+        if hasattr(made, "__dict__") and not hasattr(made, "__self__"):  # a bound method's is its function's
+            vars(made)["_rxllm_origin"] = function, args, kwargs
+        return made
+
+    return noting
+
+
+def name_exports(namespace: dict[str, Any], names: Iterable[str]) -> None:
+    """Applies `named` to these functions of a package. Type checkers go on seeing the originals."""
+    for name in names:
+        if not isinstance(namespace[name], type):
+            namespace[name] = named(namespace[name])
+
+
+def origin(value: object) -> Origin | None:
+    found: Origin | None = getattr(value, "_rxllm_origin", None)
+    return found
