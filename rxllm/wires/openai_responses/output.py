@@ -1,0 +1,70 @@
+"""Finds the item that an event is about.
+
+Neither label can be trusted alone: Copilot changes an item's id on every event, llama.cpp sends no
+`output_index`, and Ollama gives two items the same one.
+"""
+
+from collections import deque
+
+from rxllm.wires.openai_responses.items import Item, Json, Put, new_item
+
+
+class Output:
+    def __init__(self, put: Put) -> None:
+        self._put = put
+        self.items: dict[int, Item] = {}
+        self._labelled: dict[tuple[str, int | None, str | None], Item] = {}
+        self._next_key = 0
+
+    def begin(self, index: int | None, fields: Json) -> None:
+        known = self._labelled.get((fields["type"], index, _ids(fields)[0]))
+        if known and not known.done and _ids(known.fields) == _ids(fields) != [None]:
+            return  # announced twice
+        self._add(index, fields).begin()
+
+    def find(self, type: str, index: int | None, id: str | None) -> Item:
+        """An item that was never announced begins here."""
+        return self._known(type, index, id) or self._add(index, {"type": type, "id": id})
+
+    def complete(self, index: int | None, fields: Json) -> None:
+        item = self._known(fields["type"], index, _ids(fields)[0])
+        if item is None or (item.done and _ids(item.fields)[0] != _ids(fields)[0]):
+            item = self._add(index, fields)
+        item.complete(fields)
+
+    def complete_all(self, final: list[Json]) -> None:
+        """The final response may leave items out or rename them. Those go by their order within a type."""
+        by_id = {(item.type, _ids(item.fields)[0]): item for item in self.items.values()}
+        labels = [(fields["type"], _ids(fields)[0]) for fields in final]
+        named = [by_id.pop(label, None) if label[1] else None for label in labels]
+        taken = set(named)
+        others: dict[str, deque[Item]] = {}
+        for each in self.items.values():
+            if each not in taken:
+                others.setdefault(each.type, deque()).append(each)
+        for fields, item in zip(final, named, strict=True):
+            waiting = others.get(fields["type"])
+            (item or (waiting.popleft() if waiting else self._add(None, fields))).complete(fields)
+
+    def _known(self, type: str, index: int | None, id: str | None) -> Item | None:
+        """With no label that fits, it is the latest of its type, if that is still open."""
+        labelled = self._labelled
+        if id and (item := labelled.get((type, index, id))):
+            return item
+        if index is not None:
+            return labelled.get((type, index, None)) or (labelled.get((type, None, id)) if id else None)
+        latest = labelled.get((type, None, None))
+        return latest if latest and not latest.done else None
+
+    def _add(self, index: int | None, fields: Json) -> Item:
+        key = self._next_key if index is None or index in self.items else index
+        self._next_key = max(self._next_key, key + 1)
+        item = self.items[key] = new_item(self._put, key, dict(fields))
+        for id in (*_ids(fields), None):
+            self._labelled[item.type, index, id] = self._labelled[item.type, None, id] = item
+        return item
+
+
+def _ids(fields: Json) -> list[str | None]:
+    """The steadier first."""
+    return [fields[name] for name in ("call_id", "id") if fields.get(name)] or [None]

@@ -1,0 +1,29 @@
+"""Who runs an item that is a call, but not of a function."""
+
+from typing import Any
+
+_FOR_THE_CLIENT = {
+    "apply_patch_call",
+    "computer_call",
+    "custom_tool_call",
+    "local_shell_call",
+    "mcp_approval_request",
+    "shell_call",
+}
+# xAI reports these searches of its own as custom tool calls.
+_X_SEARCHES = {"x_keyword_search", "x_semantic_search", "x_thread_fetch", "x_user_search"}
+
+
+def needs_answer(item: dict[str, Any]) -> bool:
+    if item.get("execution"):
+        return str(item["execution"]) == "client" and str(item.get("type")).endswith("_call")
+    hosted = str((item.get("environment") or {}).get("type")).startswith("container")
+    return item.get("type") in _FOR_THE_CLIENT and not hosted and item.get("name") not in _X_SEARCHES
+
+
+def server_tool_name(item: dict[str, Any]) -> str | None:
+    """`None` unless the item is the call of a tool that the provider ran itself."""
+    type: str = item["type"]
+    if not (type.endswith("_call") or type.startswith("openrouter:")) or needs_answer(item):
+        return None
+    return item.get("name") or type.removesuffix("_call")
