@@ -29,6 +29,7 @@ from rxllm.protocol.parts import (
 from rxllm.wires.request import Request
 
 NO_RESULT = "This call was not run, so it has no result."
+OPENING = "(The conversation begins.)"
 PLAIN_IDS = r"[a-zA-Z0-9_-]{1,40}"
 
 
@@ -56,6 +57,11 @@ def sendable(request: Request, wire: str, call_ids: str = PLAIN_IDS) -> list[Mes
         if strays := [result for unused in results.values() for result in unused]:
             turns.append(Message.user(*(f"Result of a tool call: {result.content}" for result in strays)))
     return turns
+
+
+def from_user_first(turns: list[Message]) -> list[Message]:
+    """For APIs that refuse a conversation that the assistant opens."""
+    return [Message.user(OPENING), *turns] if turns and turns[0].role == "assistant" else turns
 
 
 def written_by(message: Message, request: Request, wire: str) -> bool:
@@ -135,11 +141,15 @@ def base64_of(part: Image | File) -> str:
     return b64encode(part.data).decode()
 
 
-def media_type_of(part: Image | File) -> str:
+def known_media_type(part: Image | File) -> str | None:
     from mimetypes import guess_type
 
     name = (part.name if isinstance(part, File) else None) or (part.url or "").partition("?")[0]
-    if media_type := part.media_type or guess_type(name)[0]:
+    return part.media_type or guess_type(name)[0]
+
+
+def media_type_of(part: Image | File) -> str:
+    if media_type := known_media_type(part):
         return media_type
     raise MisuseError(f"Give this {part.type} a `media_type`, such as 'image/png' or 'application/pdf'.")
 
