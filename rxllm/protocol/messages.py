@@ -6,13 +6,14 @@ from typing import Literal
 from msgspec import Struct
 
 from rxllm.protocol.parts import File, Image, Part, Reasoning, Refusal, Text, ToolCall, ToolResult, ToolSpec
+from rxllm.protocol.showable import Showable
 from rxllm.protocol.usage import Usage
 
 Role = Literal["system", "user", "assistant", "tool"]
 Status = Literal["completed", "incomplete", "cancelled", "failed"]
 
 
-class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+class Message(Struct, Showable, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     role: Role
     content: tuple[Part, ...] = ()
 

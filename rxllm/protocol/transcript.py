@@ -11,12 +11,13 @@ from rxllm.protocol.json import dumps
 from rxllm.protocol.loose_input import to_message
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import ToolSpec
+from rxllm.protocol.showable import Showable
 
 FORMAT = "rxllm.transcript"
 VERSION = 1
 
 
-class Transcript(Struct, frozen=True):
+class Transcript(Struct, Showable, frozen=True):
     """An immutable sequence of messages. `transcript + more` takes anything that `normalize` does."""
 
     messages: tuple[Message, ...] = ()

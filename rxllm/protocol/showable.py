@@ -1,0 +1,19 @@
+"""How a struct gets a rich repr in notebooks while imports point down: `sinks` supplies the renderer."""
+
+from collections.abc import Callable
+from typing import Any
+
+_renderer: Callable[[Any], str | None] | None = None
+
+
+def render_with(renderer: Callable[[Any], str | None]) -> None:
+    global _renderer
+    _renderer = renderer
+
+
+class Showable:
+    __slots__ = ()
+
+    def _repr_html_(self) -> str | None:
+        """With `None`, IPython shows the plain repr."""
+        return _renderer(self) if _renderer else None

@@ -1,0 +1,1 @@
+"""Streams and messages as HTML for Jupyter. All but `printed` need the "notebook" extra."""

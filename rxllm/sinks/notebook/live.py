@@ -1,0 +1,72 @@
+"""Redraws a cell's output as events arrive."""
+
+from collections import deque
+from threading import Lock
+from typing import Any
+
+from rxllm.parsing.machine import ignore
+from rxllm.protocol.events import Event
+from rxllm.runtime.flow import Cancel
+from rxllm.runtime.stage import Stage
+from rxllm.sinks.notebook.cell import CellOutput
+from rxllm.sinks.notebook.markup import AMBER, columns, notice, page
+from rxllm.sinks.notebook.story import Story
+
+# A frame is the whole output, so frames get dearer as it grows. Each is followed by a pause in proportion
+# to its size and to the time it took, which keeps their total cost in proportion to the stream's length.
+_SHORTEST_PAUSE = 0.1
+_CHARACTERS_A_SECOND = 200_000
+_REST_PER_SECOND_OF_WORK = 9
+
+
+class LiveView:
+    def __init__(self, shell: Any, stage: Stage[Any, Any]) -> None:
+        self._stage = stage
+        self._waiting: deque[tuple[str | None, Event]] = deque()
+        self._stories: dict[str | None, Story] = {}
+        self._lock = Lock()  # a stock operator may deliver events on a thread other than the timer's
+        self._due = self._closed = False
+        self._pause = _SHORTEST_PAUSE
+        self._cancel: Cancel = ignore
+        self._output = CellOutput(shell, page(Story().html()))
+
+    def show(self, label: str | None, event: Event) -> None:
+        self._waiting.append((label, event))
+        if not self._due:
+            self._due = True
+            self._cancel = self._stage.later(self._pause, self._redraw)
+
+    def close(self, value: object, plain: str, interrupted: bool) -> None:
+        self._cancel()
+        with self._lock:
+            self._closed = True
+            self._catch_up()
+            for story in self._stories.values():
+                story.close()
+            hint = notice(AMBER, "Interrupted.", "sinks.last_displayed() gives what had arrived.")
+            self._output.redraw(page(self._html() + hint * interrupted), plain)
+        self._output.stands_for(value)
+
+    def _redraw(self) -> None:
+        clock = self._stage.flow.clock
+        with self._lock:
+            if self._closed:
+                return
+            began, self._due = clock(), False
+            self._catch_up()
+            html = page(self._html())
+            self._output.redraw(html)
+            rest = (clock() - began) * _REST_PER_SECOND_OF_WORK
+            self._pause = max(_SHORTEST_PAUSE, len(html) / _CHARACTERS_A_SECOND, rest)
+
+    def _catch_up(self) -> None:
+        while self._waiting:
+            label, event = self._waiting.popleft()
+            if label not in self._stories:
+                self._stories[label] = Story()
+            self._stories[label].feed(event)
+
+    def _html(self) -> str:
+        if None in self._stories:
+            return self._stories[None].html()
+        return columns({str(label): story.html() for label, story in self._stories.items()})
