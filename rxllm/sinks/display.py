@@ -40,7 +40,7 @@ def last_displayed() -> Message | Results:
 
 class _View(Protocol):
     def show(self, label: str | None, event: Event) -> None: ...
-    def close(self, value: object, plain: str, interrupted: bool) -> None: ...
+    def close(self, value: Message | Results, interrupted: bool) -> None: ...
 
 
 class _Lane(Concluding[StepEnd]):
@@ -60,6 +60,7 @@ class _Lane(Concluding[StepEnd]):
 class _Displaying(Stage[Event | Labelled, Message | Results]):
     def start(self) -> None:
         self._lanes: dict[str | None, _Lane] = {}
+        self._results = Results()
         self._view = self._open_view()
         self._concluded = False
         # An interrupt disposes. Set before connecting, so that it runs after the request has been closed.
@@ -86,29 +87,23 @@ class _Displaying(Stage[Event | Labelled, Message | Results]):
         self.fail(error)
 
     def _deliver(self) -> None:
-        results = self._conclude(TRUNCATED)
-        self.emit(message_of(self._lanes[None].end()) if None in self._lanes else results)
+        self._conclude(TRUNCATED)
+        self.emit(message_of(self._lanes[None].end()) if None in self._lanes else self._results)
 
-    def _conclude(self, error: ErrorInfo | None = None, interrupted: bool = False) -> Results:
+    def _conclude(self, error: ErrorInfo | None = None, interrupted: bool = False) -> None:
         global _last
-        results = Results()
         if self._concluded:
-            return results
+            return
         self._concluded = True
         self._lanes = self._lanes or {None: _Lane()}
         for label, lane in self._lanes.items():
             for event in lane.missing_events(error):
                 lane.on_next(event)
                 self._view.show(label, event)
-            results[label or ""] = lane.end()
-        if None in self._lanes:
-            _last = results[""].message
-            plain = _last.text
-        else:
-            _last = results
-            plain = "\n\n".join(f"{label}: {end.message.text}" for label, end in results.items())
-        self._view.close(_last, plain, interrupted)
-        return results
+            if label is not None:
+                self._results[label] = lane.end()
+        _last = self._lanes[None].end().message if None in self._lanes else self._results
+        self._view.close(_last, interrupted)
 
     def _open_view(self) -> _View:
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None

@@ -1,16 +1,19 @@
 """Redraws a cell's output as events arrive."""
 
 from collections import deque
+from collections.abc import Mapping
 from threading import Lock
 from typing import Any
 
 from rxllm.parsing.machine import ignore
-from rxllm.protocol.events import Event
+from rxllm.protocol.events import Event, StepEnd
+from rxllm.protocol.messages import Message
 from rxllm.runtime.flow import Cancel
 from rxllm.runtime.stage import Stage
 from rxllm.sinks.notebook.cell import CellOutput
 from rxllm.sinks.notebook.markup import AMBER, columns, notice, page
 from rxllm.sinks.notebook.story import Story
+from rxllm.sinks.terminal import printable
 
 # A frame is the whole output, so frames get dearer as it grows. Each is followed by a pause in proportion
 # to its size and to the time it took, which keeps their total cost in proportion to the stream's length.
@@ -36,7 +39,7 @@ class LiveView:
             self._due = True
             self._cancel = self._stage.later(self._pause, self._redraw)
 
-    def close(self, value: object, plain: str, interrupted: bool) -> None:
+    def close(self, value: Message | Mapping[str, StepEnd], interrupted: bool) -> None:
         self._cancel()
         with self._lock:
             self._closed = True
@@ -44,7 +47,7 @@ class LiveView:
             for story in self._stories.values():
                 story.close()
             hint = notice(AMBER, "Interrupted.", "sinks.last_displayed() gives what had arrived.")
-            self._output.redraw(page(self._html() + hint * interrupted), plain)
+            self._output.redraw(page(self._html() + hint * interrupted), _plain(value))
         self._output.stands_for(value)
 
     def _redraw(self) -> None:
@@ -70,3 +73,10 @@ class LiveView:
         if None in self._stories:
             return self._stories[None].html()
         return columns({str(label): story.html() for label, story in self._stories.items()})
+
+
+def _plain(value: Message | Mapping[str, StepEnd]) -> str:
+    """For whatever reads a notebook and shows no HTML, which may be a terminal."""
+    if isinstance(value, Message):
+        return printable(value.text)
+    return "\n\n".join(printable(f"{label}: {end.message.text}") for label, end in value.items())

@@ -35,6 +35,7 @@ _STYLES = {
     **{f"h{level}": _HEADING + "1.05em" for level in range(3, 7)},
 }
 _CODE = f"{MONO};color:inherit;{tint(GREY, 0.12)}"
+_CODE_BLOCK = "margin:8px 0;padding:10px 14px;border-radius:8px;white-space:pre;overflow-x:auto"
 
 # Lexers are regular expressions run over untrusted text, so only well-worn ones run, and on short blocks.
 _LANGUAGES = re.compile(
@@ -125,12 +126,11 @@ class _Renderer(RendererHTML):
 
     def fence(self, tokens: Sequence[Token], idx: int, *_: Any) -> str:
         language = tokens[idx].info.strip().partition(" ")[0].lower()
-        box = (
-            "margin:8px 0;padding:10px 14px;border-radius:8px;line-height:1.5;white-space:pre;overflow-x:auto"
-        )
-        return f'<pre style="{_CODE};{box}">{_coloured(tokens[idx].content.removesuffix(chr(10)), language)}</pre>'
+        code = _coloured(tokens[idx].content.removesuffix("\n"), language)
+        return f'<pre style="{_CODE};{_CODE_BLOCK}">{code}</pre>'
 
-    code_block = fence
+    def code_block(self, tokens: Sequence[Token], idx: int, *_: Any) -> str:
+        return self.fence(tokens, idx)
 
     def link_open(self, tokens: Sequence[Token], idx: int, *_: Any) -> str:
         return markup.link_opening(str(tokens[idx].attrGet("href")))

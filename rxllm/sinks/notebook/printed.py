@@ -25,6 +25,6 @@ class PrintedView:
         if label is not None and type(event) is StepEnd and event.error and not event.retrying:
             print(printable(f"[{event.error.kind}: {event.error.message}]"), file=self._held[label])
 
-    def close(self, value: object, plain: str, interrupted: bool) -> None:
+    def close(self, value: object, interrupted: bool) -> None:
         for label, file in self._held.items():
             print(f"== {printable(label)} ==\n{file.getvalue()}")
