@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -23,6 +24,8 @@ from rxllm.sources.auth import authorized
 from rxllm.sources.http import read_error_body, send_pooled, send_with_client
 from rxllm.sources.options import ChatOptions
 from rxllm.sources.prepare import prepare
+from rxllm.sources.recording.tap import Tap
+from rxllm.sources.secrets import Secrets
 from rxllm.wires.errors import http_error, request_id
 
 DEFAULT_TIMEOUTS = Timeouts()
@@ -43,9 +46,11 @@ class Attempt(Producer[Event]):
         self._call = call
         self._limits = call.options.get("limits") or DEFAULT_LIMITS
         self._body: Stage[bytes, bytes] = Stage()
+        self._post: Post | None = None
         self._reply: Reply | None = None
+        self._tap: Tap | None = None
         self._outcome: StepEnd | None = None
-        self._secrets: list[str] = []
+        self._keys: list[str] = []
         self._sent = self._busy = False
 
     def start(self) -> None:
@@ -56,6 +61,13 @@ class Attempt(Producer[Event]):
         # From inside an emission the read loop ends by itself, and cancelling would break the drain.
         if not self._busy or self.task is not asyncio.current_task():
             super().cancel()
+
+    def on_completed(self) -> None:
+        if self._tap and self.task:  # whoever sees the stream complete may read its files at once
+            self.task.add_done_callback(lambda _: self.guarded(self.complete))
+            self.cancel()
+        else:
+            self.complete()
 
     async def produce(self) -> None:
         self._busy = True
@@ -70,8 +82,16 @@ class Attempt(Producer[Event]):
                 raise
             self._body.fail(error)
         finally:
-            if self._reply:
-                await self._reply.close(self._outcome)
+            if opened := self._tap or self._reply:
+                await opened.close(self._outcome)
+
+    async def open_reply(self, endpoint: Endpoint) -> Reply:
+        options = self._call.options
+        post = self._post = await prepare(endpoint, self._call.transcript, options)
+        if options.get("record") is None and options.get("cache") is None:
+            return await self._send(endpoint, post)
+        self._tap = Tap(endpoint.model, options, self.flow)
+        return await self._tap.send(post, partial(self._send, endpoint), partial(self._secrets, post))
 
     def _connect_decoder(self, endpoint: Endpoint) -> None:
         call, model = self._call, endpoint.model
@@ -79,21 +99,19 @@ class Attempt(Producer[Event]):
             model.name, call.transcript, "answer", model.provider, model.context_window, model.rates
         )
         raw = call.options.get("include_raw", False)
-        decoder = decode(endpoint.wire, include_raw=raw, limits=self._limits, start=start, amend=self._amend)
+        decoder = decode(endpoint.wire, include_raw=raw, limits=self._limits, start=start, amend=self.amend)
         body = self._body
         self.source = decoder(Stream(lambda: body))
         self.on_next = self.emit  # type: ignore[method-assign]
         self.connect()
 
     async def _exchange(self, endpoint: Endpoint) -> None:
-        post = await prepare(endpoint, self._call.transcript, self._call.options)
-        self._reply = reply = await self._send(endpoint, post)
-        self._sent = True
+        self._reply = reply = await self.open_reply(endpoint)
         if not 200 <= reply.status < 300:
             text = await read_error_body(reply.read, self._limits.error_body_bytes)
             raise StreamError(http_error(reply.status, reply.headers, text))
         body, holds = self._body, self.flow.holds
-        while not self.closed:
+        while not body.closed:
             if holds:
                 await self.flow.ready()
             chunk = await reply.read()
@@ -103,8 +121,10 @@ class Attempt(Producer[Event]):
 
     async def _send(self, endpoint: Endpoint, post: Post) -> Reply:
         if endpoint.model.transport:
-            return await endpoint.model.transport(post)
-        post, self._secrets = await authorized(post, endpoint)
+            reply = await endpoint.model.transport(post)
+            self._sent = True
+            return reply
+        post, self._keys = await authorized(post, endpoint)
         options = self._call.options
         connect = (options.get("timeouts") or DEFAULT_TIMEOUTS).connect
         client: Any = options.get("client")
@@ -113,18 +133,19 @@ class Attempt(Producer[Event]):
             send_pooled(connect, post) if client is None else send_with_client(client, connect, post)
         )
 
-    def _amend(self, end: StepEnd) -> StepEnd:
+    def _secrets(self, post: Post) -> Secrets:
+        return Secrets(self._keys, post, self._call.options.get("client"))
+
+    def amend(self, end: StepEnd) -> StepEnd:
         message, error = end.message, end.error
         if end.usage:
             message = replace(message, fingerprint=fingerprint((*self._call.transcript, message)))
         if error:
-            text = error.message
-            for secret in self._secrets:  # servers echo a key that they reject
-                text = text.replace(secret, "[key]") if len(secret) >= 8 else text
-            error = replace(error, message=text)
             if reply := self._reply:
                 error = replace(
                     error, status=reply.status, request_id=error.request_id or request_id(reply.headers)
                 )
+            if self._post:
+                error = self._secrets(self._post).scrub_error(error)
         self._outcome = replace(end, message=message, error=error, sent=self._sent)
         return self._outcome

@@ -1,6 +1,7 @@
 """The options of one request, which `sources.chat`, `pipelines.complete` and `pipelines.loop` all take."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
 from typing import Any, Literal, TypedDict
 
 from rxllm.catalog.models import Models
@@ -33,3 +34,5 @@ class ChatOptions(TypedDict, total=False):
     timeouts: Timeouts
     limits: Limits
     include_raw: bool
+    record: str | PathLike[str] | None  # a file; docs/recording.md describes it and the cache
+    cache: str | PathLike[str] | None  # a folder
