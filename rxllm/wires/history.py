@@ -1,13 +1,16 @@
 """Makes a transcript fit to send to one model. The user's own messages are never changed.
 
 What comes out has no system messages, no empty parts or messages, and no call without arguments. Every
-assistant turn with calls is followed by one tool message that answers each of them, in order. Whatever is
-bound to another model (reasoning, signatures, provider parts) is gone.
+assistant turn with calls is followed by one tool message that answers each of them, in the order of its
+parts. Whatever is bound to another model (reasoning, signatures, provider parts) is gone, and its images
+and files follow in a user's turn, where every API takes them.
 """
 
 import re
 from base64 import b64encode
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Collection, Iterator
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -29,33 +32,41 @@ from rxllm.protocol.parts import (
 from rxllm.wires.request import Request
 
 NO_RESULT = "This call was not run, so it has no result."
+NO_OUTPUT = "(no output)"
 OPENING = "(The conversation begins.)"
+FROM_ASSISTANT = "(The assistant's last turn included this.)"
 PLAIN_IDS = r"[a-zA-Z0-9_-]{1,40}"
+
+_Results = dict[str, deque[ToolResult]]
 
 
 def sendable(request: Request, wire: str, call_ids: str = PLAIN_IDS) -> list[Message]:
     """`call_ids` is the pattern that this API's ids must match. Any other id becomes nine alphanumerics."""
     turns: list[Message] = []
     used_ids: set[str] = set()
-    messages = [message for message in request.transcript if message.role != "system"]
-    for message, results in _with_results(messages):
-        own = written_by(message, request, wire)
-        parts = [sent for part in message.content if (sent := _sendable_part(part, message, own))]
-        answers = {}
-        for at, call in enumerate(parts):
-            if isinstance(call, ToolCall):
-                id = _fitting_id(call.id, call_ids, used_ids, own)
-                waiting = results.get(call.id)
-                result = waiting.pop(0) if waiting else ToolResult(id, call.error or NO_RESULT, is_error=True)
-                answers[id] = replace(result, call_id=id, name=call.name)
-                parts[at] = replace(call, id=id) if id != call.id else call
-        if any(not isinstance(part, Reasoning) for part in parts):
-            turns.append(turn := replace(message, content=tuple(parts)))
-            if answers:
-                turns.append(Message.tool(*(answers[call.id] for call in turn.tool_calls)))
+    tools = {tool.name for tool in request.tools}
+    own = True
+    for message, results in _with_results(request):
+        if message.role == "assistant":
+            own = written_by(message, request, wire)
+            parts = _assistant_parts(message, own, tools)
+            answers = []
+            for at, call in enumerate(parts):
+                if isinstance(call, ToolCall):
+                    id = _fitting_id(call.id, call_ids, used_ids, own)
+                    answers.append(replace(_result_of(call, results), call_id=id, name=call.name))
+                    parts[at] = replace(call, id=id) if id != call.id else call
+            _add_turn(turns, message, parts)
+            _add_turn(turns, Message("tool"), answers)
+            if not own and (media := [part for part in message.content if isinstance(part, Image | File)]):
+                turns.append(Message.user(FROM_ASSISTANT, *(replace(m, provider_data=None) for m in media)))
+        else:
+            # A provider part that the user wrote answers the model that spoke last.
+            for_this_wire = message.wire == wire if message.wire else own
+            _add_turn(turns, replace(message, role="user"), _user_parts(message, for_this_wire))
         # APIs refuse a result that answers no call, but what it says may still matter.
-        if strays := [result for unused in results.values() for result in unused]:
-            turns.append(Message.user(*(f"Result of a tool call: {result.content}" for result in strays)))
+        for stray in (result for unused in results.values() for result in unused):
+            turns.append(Message.user(f"Result of a tool call: {stray.content}", *stray.attachments))
     return turns
 
 
@@ -66,7 +77,9 @@ def from_user_first(turns: list[Message]) -> list[Message]:
 
 def written_by(message: Message, request: Request, wire: str) -> bool:
     """Whether the model of this request wrote the message, so that it can take back what it signed."""
-    if message.wire != wire or message.provider not in (None, request.provider):
+    # A step that an operator ended knows its provider and model, but not its wire.
+    same_wire = message.wire == wire if message.wire else message.provider is not None
+    if not same_wire or message.provider not in (None, request.provider):
         return False
     # Decoded from somebody's bytes, a message knows only the server's dated name for the model, or none.
     if message.provider is None and not message.model:
@@ -75,55 +88,86 @@ def written_by(message: Message, request: Request, wire: str) -> bool:
     return _undated(request.model) in [_undated(name) for name in names if name]
 
 
+@lru_cache(maxsize=256)
 def _undated(model: str) -> str:
     return re.sub(r"([-@]\d{4}-?\d\d-?\d\d|-latest)$", "", model.rpartition("/")[2].lower())
 
 
-def _with_results(messages: list[Message]) -> Iterator[tuple[Message, dict[str, list[ToolResult]]]]:
+def _with_results(request: Request) -> Iterator[tuple[Message, _Results]]:
     """Each turn, with the results that come before the next assistant turn, wherever they were put."""
-    turns: list[tuple[Message, dict[str, list[ToolResult]]]] = [(Message("user"), {})]
+    turns: list[tuple[Message, _Results]] = [(Message("user"), {})]
     results = turns[0][1]
-    for message in messages:
+    for message in request.transcript:
         if message.role == "assistant":
             results = {}
-        turns.append((message, results if message.role == "assistant" else {}))
-        for part in message.content:
-            if isinstance(part, ToolResult):
-                results.setdefault(part.call_id, []).append(part)
+        if message.role != "system":
+            turns.append((message, results if message.role == "assistant" else {}))
+        for result in message.tool_results:
+            results.setdefault(result.call_id, deque()).append(result)
     return iter(turns)
 
 
-def _sendable_part(part: Part, message: Message, own: bool) -> Part | None:
-    if isinstance(part, ToolResult):
-        return None
-    if isinstance(part, ProviderPart):
-        # Half of a server-run tool call is refused.
-        return part if own and message.status not in ("failed", "cancelled") else None
-    if isinstance(part, Reasoning):
-        bound = part.signature or part.encrypted_content or part.provider_data
-        return part if (own or message.wire is None) and (part.text or bound) else None
-    if not own and part.provider_data and message.role == "assistant":
-        part = replace(part, provider_data=None)
-    if isinstance(part, ToolCall):
-        return _sendable_call(part)
-    if isinstance(part, Refusal):
-        part = Text(part.text)
-    if isinstance(part, Text):
-        if part.citations and not own:
-            part = replace(part, citations=())
-        # Space between two cited stretches is part of the text, but a message of nothing else is empty.
-        return (
-            part if part.provider_data or part.text.strip() or (part.text and message.text.strip()) else None
-        )
-    return part
+def _add_turn(turns: list[Message], message: Message, parts: Collection[Part]) -> None:
+    if any(not isinstance(part, Reasoning) for part in parts):
+        turns.append(replace(message, content=tuple(parts), call_order=()))
 
 
-def _sendable_call(call: ToolCall) -> ToolCall:
+def _user_parts(message: Message, for_this_wire: bool) -> list[Part]:
+    return [
+        part
+        for part in message.content
+        if (isinstance(part, Text) and part.text.strip())
+        or isinstance(part, Image | File)
+        or (isinstance(part, ProviderPart) and for_this_wire)
+    ]
+
+
+def _assistant_parts(message: Message, own: bool, tools: Collection[str]) -> list[Part]:
+    by_hand = not (message.wire or message.model or message.status)
+    # Half of a server-run tool call is refused, and a step that broke off may hold one anywhere.
+    broke_off = message.status in ("failed", "cancelled")
+    says_something = bool(message.text.strip() or message.refusal.strip())
+    calls = iter(message.tool_calls)
+    parts: list[Part] = []
+    for part in message.content:
+        if isinstance(part, Text | Refusal):
+            text = part if own and isinstance(part, Text) else Text(part.text)
+            # Space between two cited stretches is part of the text, but a message of nothing else is empty.
+            if text.provider_data or (text.text and says_something):
+                parts.append(text)
+        elif isinstance(part, ToolCall):
+            parts.append(_sendable_call(next(calls), own, tools))
+        elif isinstance(part, Reasoning):
+            if (own or by_hand) and (
+                part.text or part.signature or part.encrypted_content or part.provider_data
+            ):
+                parts.append(part)
+        elif own and (isinstance(part, Image | File) or (isinstance(part, ProviderPart) and not broke_off)):
+            parts.append(part)
+    while parts and message.status not in ("completed", None) and _leads_to_more(parts[-1]):
+        parts.pop()
+    return parts
+
+
+def _leads_to_more(part: Part) -> bool:
+    """APIs refuse a turn that was cut after reasoning, or between a server-run tool and its result."""
+    return isinstance(part, Reasoning) or (isinstance(part, ProviderPart) and part.tool_name is not None)
+
+
+def _sendable_call(call: ToolCall, own: bool, tools: Collection[str]) -> ToolCall:
     """The text is written afresh, because it may be cut off, blank, or JSON that we repaired."""
     arguments = call.arguments or {}
-    return replace(
-        call, name=call.name or "unnamed", arguments=arguments, arguments_text=dumps(arguments).decode()
-    )
+    # A model may make up a name such as "multi_tool_use.parallel", which even its own API refuses.
+    name = call.name if call.name in tools else re.sub(r"[^a-zA-Z0-9_-]", "_", call.name)[:64] or "unnamed"
+    kept = call.provider_data if own else None
+    return ToolCall(call.id, name, arguments, dumps(arguments).decode(), call.error, kept)
+
+
+def _result_of(call: ToolCall, results: _Results) -> ToolResult:
+    if not results.get(call.id):
+        return ToolResult(call.id, call.error or NO_RESULT, is_error=True)
+    result = results[call.id].popleft()
+    return result if result.content.strip() or result.attachments else replace(result, content=NO_OUTPUT)
 
 
 def _fitting_id(id: str, pattern: str, used: set[str], own: bool) -> str:
