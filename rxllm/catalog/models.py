@@ -4,13 +4,16 @@ Settings merge field by field: the model's own, then the credential's, then the 
 environment goes only to the provider's own base URL, and a credential's key only to the credential's.
 """
 
-import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-from rxllm.catalog.model import ApiKey, Credential, Model, Provider
+from rxllm.catalog.model import ApiKey, Credential, Model, Provider, Route, Rule
 from rxllm.catalog.providers import PROVIDERS
+from rxllm.catalog.rules import rules_for
+from rxllm.catalog.urls import UrlError, completed, from_environment, own_url
 from rxllm.protocol.errors import ErrorInfo, MisuseError, unknown_name
 
 _NO_CREDENTIAL = Credential()
@@ -22,8 +25,9 @@ class Endpoint:
 
     model: Model
     provider: Provider
+    rules: Rule
     wire: str
-    base_url: str
+    base_url: str = field(repr=False)
     api_key: ApiKey | None = field(repr=False)
     at_home: bool  # the base URL is the provider's own, so credentials from the environment may go to it
     problem: ErrorInfo | None
@@ -51,52 +55,83 @@ class Models:
 
     def get(self, model: str | Model) -> Model:
         """The model of this name. An id that we do not know is fine; a provider is not."""
-        if isinstance(model, str):
-            provider, _, id = model.partition("/")
-            if not id:
-                raise MisuseError(f'Name a model as "provider/id", such as "openai/gpt-5", not {model!r}.')
-            model = self.models.get(model) or Model(provider=provider, id=id)
-        if model.provider not in self.providers and not model.wire:
-            raise unknown_name("provider", model.provider, self.providers)
-        return model
+        if isinstance(model, str) and all(names := model.partition("/")):
+            model = self.models.get(model) or Model(provider=names[0], id=names[2])
+        if not isinstance(model, Model):
+            raise MisuseError(f'Name a model as "provider/id", such as "openai/gpt-5", not {model!r}.')
+        if model.provider in self.providers or model.wire:
+            return model
+        if model.base_url:
+            raise MisuseError(f'Say which API {model.name} speaks, as in Model(wire="openai-chat", ...).')
+        raise unknown_name("provider", model.provider, self.providers)
 
     def resolve(self, model: str | Model) -> Endpoint:
         """Reads the environment as it is now."""
         model = self.get(model)
-        provider = self.providers.get(model.provider)
-        provider = provider or Provider(name=model.provider, wire=model.wire or "", key_required=False)
+        provider = self.providers.get(model.provider) or Provider(
+            name=model.provider, wire=model.wire or "", key_required=False
+        )
         credential = self.credentials.get(provider.name, _NO_CREDENTIAL)
-        own_url = _from_environment(provider.base_url_env) or provider.base_url
-        base_url = model.base_url or credential.base_url or own_url or ""
-        at_home = any(_same(base_url, url) for url in (own_url, provider.base_url))
+        route = _route(provider, model)
+        whole = partial(completed, provider, route)
+        try:
+            home, advice = whole(own_url(provider, credential.variables)), ""
+        except UrlError as error:
+            home, advice = "", str(error)
+        credentials_url = whole(credential.base_url) or home
+        base_url = whole(model.base_url) or credentials_url
+        at_home = bool(base_url) and (base_url == home or base_url == whole(provider.base_url))
         api_key = model.api_key
-        if api_key is None and _same(base_url, credential.base_url or own_url):
+        if api_key is None and base_url == credentials_url:
             api_key = credential.api_key
         if api_key is None and at_home:
-            api_key = _from_environment(provider.key_env)
-        wire = model.wire or provider.wire
+            api_key = from_environment(provider.key_env)
+        if route.wire != provider.wire:
+            provider = replace(provider, wire=route.wire, key_header=route.key_header, dialect=route.dialect)
+        rules = rules_for(model.id, route.wire, provider.rules)
         return Endpoint(
-            model=replace(
-                model,
-                dialect={**(provider.dialect if wire == provider.wire else {}), **model.dialect},
-                headers=lower_case(provider.headers, credential.headers, model.headers),
-                provider_options=merged(
-                    provider.provider_options, credential.provider_options, model.provider_options
-                ),
-            ),
+            model=_settled(model, credential, provider, rules),
             provider=provider,
-            wire=wire,
-            base_url=base_url.rstrip("/"),
+            rules=rules,
+            wire=route.wire,
+            base_url=base_url,
             api_key=api_key,
             at_home=at_home,
-            problem=_problem(provider, base_url, api_key, at_home),
+            problem=_key_problem(provider, api_key, at_home) if base_url else _url_problem(provider, advice),
         )
 
 
-def _problem(provider: Provider, base_url: str, api_key: ApiKey | None, at_home: bool) -> ErrorInfo | None:
-    if not base_url:
-        ways = " or ".join([*(f"set {name}" for name in provider.base_url_env), "give the Model a base_url"])
-        return ErrorInfo("invalid-request", f"{provider.name} has no base URL: {ways}.")
+def _route(provider: Provider, model: Model) -> Route:
+    for route in provider.routes:
+        by_id = (
+            route.models and model.wire in (None, route.wire) and re.search(route.models, model.id.lower())
+        )
+        if by_id or model.wire == route.wire != provider.wire:
+            return route
+    return Route(model.wire or provider.wire)
+
+
+def _settled(model: Model, credential: Credential, provider: Provider, rules: Rule) -> Model:
+    return replace(
+        model,
+        max_output_tokens=model.max_output_tokens or rules.max_output_tokens,
+        reasoning_levels=rules.reasoning_levels if model.reasoning_levels is None else model.reasoning_levels,
+        sampling=model.sampling or rules.sampling,
+        refuses=rules.refuses if model.refuses is None else model.refuses,
+        dialect={**provider.dialect, **rules.dialect, **model.dialect},
+        headers=lower_case(provider.headers, credential.headers, model.headers),
+        provider_options=merged(
+            provider.provider_options, credential.provider_options, model.provider_options
+        ),
+    )
+
+
+def _url_problem(provider: Provider, advice: str) -> ErrorInfo:
+    ways = ", or ".join(filter(None, [advice, "give the Model a base_url"]))
+    return ErrorInfo("invalid-request", f"{provider.name} has no base URL: {ways}.")
+
+
+def _key_problem(provider: Provider, api_key: ApiKey | None, at_home: bool) -> ErrorInfo | None:
     if api_key is not None or not provider.key_required:
         return None
     variables = " or ".join(provider.key_env)
@@ -106,14 +141,6 @@ def _problem(provider: Provider, base_url: str, api_key: ApiKey | None, at_home:
         )
     stays = f" {variables} is sent only to {provider.name}'s own URL." if variables else ""
     return ErrorInfo("auth", f'This base_url needs its own api_key ("" for none).{stays}')
-
-
-def _from_environment(names: Iterable[str]) -> str | None:
-    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), None)
-
-
-def _same(url: str, other: str | None) -> bool:
-    return other is not None and url.rstrip("/") == other.rstrip("/")
 
 
 def lower_case(*headers: Mapping[str, str]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from rxllm.protocol.usage import Rates
 
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
-    from genai_prices.types import ModelInfo
+    from genai_prices.types import ModelInfo, Provider
 
 
 @cache
@@ -71,19 +71,32 @@ def _in_tier(price: Any, input_tokens: int) -> Decimal | None:
     return reached[-1]
 
 
+def model_ids(provider: str) -> list[str]:
+    """The models of a provider that have a price for the tokens they write."""
+    listed = _listing(provider)
+    now = datetime.now(UTC)
+    return [
+        model.id
+        for model in (listed.models if listed else ())
+        if vars(model.get_prices(now)).get("output_mtok") and _find(provider, model.id) is model
+    ]
+
+
+def _listing(provider: str) -> "Provider | None":
+    row = default_models.providers.get(provider)
+    price_id = (row.price_id if row else None) or provider
+    # Only an exact match: genai-prices would take "my-openai-proxy" for OpenAI.
+    return next((each for each in load().providers if each.id == price_id), None)
+
+
 @lru_cache(maxsize=1024)
 def _find(provider: str | None, *model_ids: str | None) -> "ModelInfo | None":
-    snapshot = load()
-    price_id = None
-    if provider is not None:
-        row = default_models.providers.get(provider)
-        price_id = (row.price_id if row else None) or provider
-        # Only an exact match: genai-prices would take "my-openai-proxy" for OpenAI.
-        if not any(each.id == price_id for each in snapshot.providers):
-            return None
+    listed = _listing(provider) if provider else None
+    if provider and not listed:
+        return None
     for model_id in filter(None, model_ids):
         try:
-            return snapshot.find_provider_model(model_id, None, price_id, None)[1]
+            return load().find_provider_model(model_id, listed, None, None)[1]
         except LookupError:
             continue
     return None

@@ -20,3 +20,7 @@ def nearest_level(wanted: ReasoningLevel, supported: Collection[str]) -> Reasoni
     """The nearest supported level, looking upward first. `None` for a model that has no such control."""
     at = LEVELS.index(wanted)
     return next((level for level in (*LEVELS[at:], *reversed(LEVELS[:at])) if level in supported), None)
+
+
+def levels_between(lowest: ReasoningLevel, highest: ReasoningLevel) -> tuple[ReasoningLevel, ...]:
+    return LEVELS[LEVELS.index(lowest) : LEVELS.index(highest) + 1]

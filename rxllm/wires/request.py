@@ -7,11 +7,14 @@ import msgspec
 from msgspec import Struct
 
 from rxllm.protocol.errors import MisuseError
+from rxllm.protocol.json import dumps
 from rxllm.protocol.parts import ToolSpec
 from rxllm.protocol.reasoning import ReasoningLevel
 from rxllm.protocol.transcript import Transcript
 
 D = TypeVar("D", bound=Struct)
+
+DEFAULT_MAX_TOKENS = 8192  # for the answer, where an API demands a limit and the model's is unknown
 
 
 class OutputSchema(Struct, frozen=True):
@@ -58,3 +61,17 @@ class HttpRequest(Struct, frozen=True):
 def present(**fields: Any) -> dict[str, Any]:
     """The fields that are neither `None` nor an empty collection."""
     return {name: value for name, value in fields.items() if value or isinstance(value, int | float | str)}
+
+
+def system_asking_for_json(request: Request) -> str:
+    """The system prompt with the output schema spelled out, for a model that cannot be held to it."""
+    if request.output is None:
+        return request.transcript.system
+    schema = dumps(request.output.schema).decode()
+    ask = f"Answer with only a JSON value, and no other text, that fits this JSON Schema:\n{schema}"
+    return "\n\n".join(filter(None, [request.transcript.system, ask]))
+
+
+def cache_control(request: Request) -> dict[str, str]:
+    """Anthropic's mark for the end of a prefix to cache, which gateways pass on."""
+    return {"type": "ephemeral", "ttl": "1h"} if request.prompt_cache == "long" else {"type": "ephemeral"}
