@@ -15,44 +15,57 @@ from rxllm.protocol.json import JsonError, dumps, loads, well_formed
 
 # These are matched against the error's codes and message, in lower case with "_" as a space.
 _QUOTA = (
-    r"insufficient (quota|balance|credits?|funds)|credit balance is too low|billing (hard limit|not active)"
-    r"|out of credits|spend(ing)? limit|usage limit reached|payment required"
+    r"insufficient (quota|balance|credits?|funds)|credit balance is too low"
+    r"|billing (hard limit|not active|error)|exceeded current quota error|arrearage"
+    r"|out of credits|spend(ing)? limit|usage limit reached|payment required|reached your .{0,20}usage limits"
 )
 _RATE = (
     r"rate ?-?limit|too many requests|throttl|resource exhausted|quota ?exceeded"
-    r"|(tokens|requests) per (min|hour|day)|exceeded your current quota"
+    r"|(tokens|requests) per (min|hour|day)|exceeded your current quota|too many tokens, please wait"
 )
 _OVERFLOW = (
-    r"context (length|window) exceeded|exceed context size|maximum (context|prompt) length"
-    r"|exceeds? (the )?(model's |available |maximum |max )*(context|input length|prompt length)"
-    r"|(prompt|input) (is )?too long|too many (input )?tokens|input token count.{0,40}exceeds"
+    r"context (length|window|size) (has been )?exceeded|exceed context size|maximum (context|prompt) length"
+    r"|exceed(s|ed)? (the |this )?(model's |model |available |maximum |max )*"
+    r"(context|input length|prompt length)"
+    r"|(prompt|input) (is )?too long|input token count.{0,40}exceeds"
+    r"|too many (input )?tokens(?!: max tokens must)"  # which is Cohere on the output limit
     r"|(longer|greater|larger) than the (model's |maximum |max )*(context|model) (length|window)"
-    r"|reduce the length of the (messages|prompt)|exceeded (model )?(token limit|max context)"
+    r"|reduce the length of the (messages|prompt)|exceeded (model )?token limit"
     r"|context window exceeds|too large for model|prompt token count.{0,40}exceeds"
-    r"|range of input length|input length.{0,40}exceeds|inputs` tokens \+ `max new tokens|prompt exceeds max"
-    r"|context the overflows|model max prompt tokens exceeded"
+    r"|range of input length|input length.{0,40}exceeds|prompt exceeds max"
+    r"|inputs` (tokens \+ `max new tokens|must have less than)|input tokens exceed"
+    r"|context the overflows|model max prompt tokens exceeded|tokens limit reached"
 )
 _AUTH = (
     r"authentication ?(error|fail)|permission (error|denied)|unauthenticated|unauthori[sz]ed|accessdenied"
-    r"|(invalid|incorrect|missing) (x-)?api[ -]?key|api key (is )?(invalid|not valid|expired)"
+    r"|(invalid|incorrect|missing) (x-)?api[ -]?key|api key (is )?(invalid|not valid|expired|not found)"
     r"|unrecognizedclient|expiredtoken"
 )
-_NOT_FOUND = r"not found error|(invalid|unknown) model|resourcenotfound|model.{0,80}(not found|not exist)"
+_NOT_FOUND = (
+    r"not found error|(^|; )not found ;|(invalid|unknown) model|resourcenotfound|model identifier is invalid"
+    r"|model.{0,80}(not found|not exist)|not a valid model|model decommissioned"
+)
 _OVERLOADED = (
-    r"overloaded|service ?unavailable|\bunavailable\b|(at|over) capacity|modelnotready|server is busy"
+    r"overloaded|service ?unavailable|\bunavailable\b|(at|over) capacity|modelnotready|server (is )?busy"
 )
 _INVALID = (
-    r"invalid[ -](request|argument|prompt)|bad ?request|validation ?(exception|error)|failed precondition"
+    r"invalid[ -](request|argument|prompt|image|base64)|bad ?request|validation ?(exception|error)"
+    r"|failed precondition|content (filter|policy)|(request|image|file) too (large|small)"
 )
 _TIMEOUT = r"timeout|timed out|deadline exceeded"
+# OpenAI, when one request is more than the whole allowance for a minute.
+_NEVER_FITS = r"request too large"
 
 _BY_STATUS: dict[int | None, ErrorKind] = {
     401: "auth",
     402: "rate-limit",
     429: "rate-limit",
+    498: "overloaded",  # Groq's flex tier
     529: "overloaded",
 }
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-amzn-requestid", "apim-request-id")
+_WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:[\d.]+ ?(?:ms|h|m|s)[a-z]* ?)+)", re.IGNORECASE)
+_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _CODE_FIELDS = ("code", "type", "status", "error_type", "__type", "reason")
 
 
@@ -102,7 +115,7 @@ def classify(document: Any, status: int | None = None, headers: Mapping[str, str
     words = " ; ".join(text[:2000] for text in (*codes, message, *upstream)).lower().replace("_", " ")
     kind = _kind(number, words)
     if kind == "rate-limit":
-        retryable = number not in (402, 413) and not re.search(_QUOTA, words)
+        retryable = number not in (402, 413) and not re.search(f"{_QUOTA}|{_NEVER_FITS}", words)
     else:
         retryable = kind in ("overloaded", "timeout", "provider-error") and number != 501
     return ErrorInfo(
@@ -132,7 +145,7 @@ def _kind(status: int | None, words: str) -> ErrorKind:
         return "auth"
     if status == 404 or re.search(_NOT_FOUND, words):
         return "not-found"
-    if status in (408, 504):
+    if status in (408, 504, 522, 524):  # the last two are Cloudflare's
         return "timeout"
     if status and status < 500 and status not in (409, 424):
         return "invalid-request"
@@ -180,10 +193,16 @@ def _retry_after(headers: Mapping[str, str], layers: list[dict[str, Any]], messa
             return seconds
     if header:
         return _seconds_until(header)
-    wait = re.search(
-        r"(?:try again|retry) (?:in|after) (?:(\d+)m(?=\d))?(\d+(?:\.\d+)?) ?(ms|s)", message, re.I
+    return _seconds_named(message)
+
+
+def _seconds_named(message: str) -> float | None:
+    """From the likes of "try again in 1m26.4s" and "retry after 20 seconds"."""
+    wait = _WAIT.search(message)
+    spans = re.findall(r"(\d+(?:\.\d+)?) ?(ms|milli|h|m|s)", wait[1].lower()) if wait else []
+    return (
+        _number(str(round(sum(float(count) * _SECONDS[unit] for count, unit in spans), 9))) if spans else None
     )
-    return wait and 60 * float(wait[1] or 0) + float(wait[2]) / (1000 if wait[3] == "ms" else 1)
 
 
 def _number(text: str | None) -> float | None:
