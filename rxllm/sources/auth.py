@@ -22,7 +22,8 @@ async def authorized(post: Post, endpoint: Endpoint) -> tuple[Post, list[str]]:
     secrets = [value.split()[-1] for value in given.values()]
     if endpoint.problem and not (given and endpoint.problem.kind == "auth"):
         raise StreamError(endpoint.problem)
-    if endpoint.wire == "bedrock" and endpoint.api_key is None and not given:
+    on_aws = "bedrock" in (endpoint.wire, endpoint.provider.name)  # its OpenAI-style route is signed too
+    if on_aws and endpoint.api_key is None and not given:
         return await _with_aws_credentials(post, endpoint)
     key = "" if header in given else await _key(endpoint)
     if not key:
