@@ -43,7 +43,8 @@ class _Silencer:
         shell.events.register("pre_run_cell", self._expire)
 
     def _show(self, value: object) -> None:
-        is_cell_result = getattr(self._shell.displayhook, "is_active", True)  # older IPythons do not say
+        # ipykernel's hook holds a message while it shows a cell's result, and none during display(value).
+        is_cell_result = getattr(self._shell.displayhook, "msg", True)
         if value is self._value and is_cell_result:
             return
         self._uninstall()

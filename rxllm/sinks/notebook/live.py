@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from threading import Lock
 from typing import Any
 
-from rxllm.parsing.machine import ignore
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.messages import Message
-from rxllm.runtime.flow import Cancel
 from rxllm.runtime.stage import Stage
 from rxllm.sinks.notebook.cell import CellOutput
 from rxllm.sinks.notebook.markup import AMBER, columns, notice, page
@@ -17,9 +15,9 @@ from rxllm.sinks.terminal import printable
 
 # A frame is the whole output, so frames get dearer as it grows. Each is followed by a pause in proportion
 # to its size and to the time it took, which keeps their total cost in proportion to the stream's length.
-_SHORTEST_PAUSE = 0.1
+_TICK = 0.1
 _CHARACTERS_A_SECOND = 200_000
-_REST_PER_SECOND_OF_WORK = 9
+_SHARE_OF_TIME = 0.1
 
 
 class LiveView:
@@ -28,21 +26,18 @@ class LiveView:
         self._waiting: deque[tuple[str | None, Event]] = deque()
         self._stories: dict[str | None, Story] = {}
         self._lock = Lock()  # a stock operator may deliver events on a thread other than the timer's
-        self._due = self._closed = False
-        self._pause = _SHORTEST_PAUSE
-        self._cancel: Cancel = ignore
+        self._closed = False
+        self._next_frame_at = 0.0
         self._output = CellOutput(shell, page(Story().html()))
+        self._cancel_tick = stage.later(_TICK, self._tick)
 
     def show(self, label: str | None, event: Event) -> None:
         self._waiting.append((label, event))
-        if not self._due:
-            self._due = True
-            self._cancel = self._stage.later(self._pause, self._redraw)
 
     def close(self, value: Message | Mapping[str, StepEnd], interrupted: bool) -> None:
-        self._cancel()
         with self._lock:
             self._closed = True
+            self._cancel_tick()
             self._catch_up()
             for story in self._stories.values():
                 story.close()
@@ -50,17 +45,23 @@ class LiveView:
             self._output.redraw(page(self._html() + hint * interrupted), _plain(value))
         self._output.stands_for(value)
 
+    def _tick(self) -> None:
+        """Goes on in silence too: ipykernel notices an interrupt of `await` only when its loop wakes."""
+        with self._lock:
+            if not self._closed:
+                self._cancel_tick = self._stage.later(_TICK, self._tick)
+                if self._waiting and self._stage.flow.clock() >= self._next_frame_at:
+                    self._redraw()
+
     def _redraw(self) -> None:
         clock = self._stage.flow.clock
-        with self._lock:
-            if self._closed:
-                return
-            began, self._due = clock(), False
-            self._catch_up()
-            html = page(self._html())
-            self._output.redraw(html)
-            rest = (clock() - began) * _REST_PER_SECOND_OF_WORK
-            self._pause = max(_SHORTEST_PAUSE, len(html) / _CHARACTERS_A_SECOND, rest)
+        began = clock()
+        self._catch_up()
+        html = page(self._html())
+        self._output.redraw(html)
+        self._next_frame_at = began + max(
+            len(html) / _CHARACTERS_A_SECOND, (clock() - began) / _SHARE_OF_TIME
+        )
 
     def _catch_up(self) -> None:
         while self._waiting:

@@ -1,0 +1,220 @@
+"""The display in virtual time, with a list for a cell. test_display_kernel.py uses a real kernel."""
+
+import sys
+from decimal import Decimal
+from types import SimpleNamespace
+
+import IPython
+import pytest
+import reactivex
+from reactivex.testing import TestScheduler
+
+from rxllm import (
+    ContentEnd,
+    ContentStart,
+    Cost,
+    ErrorInfo,
+    Labelled,
+    LoopEnd,
+    Message,
+    MisuseError,
+    Reasoning,
+    ReasoningDelta,
+    StepEnd,
+    StepStart,
+    StreamError,
+    Text,
+    TextDelta,
+    Timings,
+    ToolCall,
+    ToolCallDelta,
+    ToolProgress,
+    ToolResult,
+    ToolStart,
+    Usage,
+    sources,
+)
+from rxllm.protocol.events import whole_part
+from rxllm.sinks.display import display, last_displayed
+from rxllm.sinks.notebook import live
+from tests.sinks.pages import Page
+
+START, BUSY = StepStart("p/m"), ErrorInfo("overloaded", "Busy.")
+
+
+@pytest.fixture
+def frames(monkeypatch):
+    frames = []
+
+    class Output:
+        def __init__(self, shell, html):
+            frames.append(html)
+
+        def redraw(self, html, plain=""):
+            frames.append(html)
+
+        def stands_for(self, value):
+            pass
+
+    monkeypatch.setattr(IPython, "get_ipython", lambda: SimpleNamespace(kernel=object()))
+    monkeypatch.setattr(live, "CellOutput", Output)
+    return frames
+
+
+class Screen:
+    def __init__(self, frames):
+        self.frames, self.events, self.time = frames, reactivex.Subject(), TestScheduler()
+        self.subscription = self.events.pipe(display()).subscribe(scheduler=self.time)
+
+    def after(self, *events):
+        for event in events:
+            self.events.on_next(event)
+        self.time.advance_by(1.0)
+        return Page(self.frames[-1])
+
+
+def step(text, start=START, status="completed", **fields):
+    end = StepEnd(status, Message.assistant(text), purpose=start.purpose, **fields)
+    return [start, ContentStart(0, "text"), TextDelta(0, text), ContentEnd(0, Text(text)), end]
+
+
+def shown(frames, *events):
+    value = reactivex.of(*events).pipe(display()).run()
+    return value, Page(frames[-1]).lines
+
+
+def test_a_source_is_not_shown_until_it_runs(frames):
+    stream = sources.chat(sources.fake("**Hello** there."), "Hi").pipe(display())
+    assert frames == []
+    assert stream.run().text == "**Hello** there."
+    assert Page(frames[0]).lines == ["waiting for the model"]
+    assert Page(frames[-1]).lines[0] == "Hello there."
+
+
+def test_reasoning_is_open_while_it_arrives_and_then_folds(frames):
+    screen = Screen(frames)
+    page = screen.after(START, ContentStart(0, "reasoning"), ReasoningDelta(0, "Let me"))
+    assert (page.lines, "details open" in page.tags) == (["Thinking…", "Let me", "streaming · p/m"], True)
+    page = screen.after(ReasoningDelta(0, " see."), ContentEnd(0, Reasoning("Let me see.")))
+    assert (page.lines[:2], "details" in page.tags) == (["Reasoning · 3 words", "Let me see."], True)
+
+
+def test_a_card_goes_from_pending_to_running_to_its_result(frames):
+    screen, call = Screen(frames), ToolCall("a", "weather", {"city": "Oslo"})
+    opening = START, ContentStart(0, "tool-call", "a", "weather"), ToolCallDelta(0, "a", '{"city": "Os')
+    assert screen.after(*opening).lines[:-1] == ["weather pending", "city: Os"]
+    running = ContentEnd(0, call), StepEnd("completed", Message.assistant(call)), ToolStart("a")
+    assert screen.after(*running).lines == ["weather running", "city: Oslo", "running tools · p/m"]
+    assert screen.after(ToolProgress("a", "50%")).lines[:-1] == ["weather running", "city: Oslo", "50%"]
+    result = whole_part(0, ToolResult("a", "Snow"))
+    assert screen.after(*result).lines[:-1] == ["weather done", "city: Oslo", "→ Snow"]
+    again = START, *whole_part(0, call), StepEnd("completed", Message.assistant(call)), ToolStart("a")
+    screen.after(*again)
+    screen.subscription.dispose()
+    assert screen.after().lines[:5] == [
+        "weather done",
+        "city: Oslo",
+        "→ Snow",
+        "weather stopped",
+        "city: Oslo",
+    ]
+
+
+def test_the_last_line_sums_the_steps(frames):
+    last = {"timings": Timings(0, 1, 0, 42), "total_cost": Cost(total=Decimal("0.0125"))}
+    _, lines = shown(frames, *step("A", usage=Usage(900, 5)), *step("B", usage=Usage(1000, 6), **last))
+    assert lines == ["A", "B", "p/m · 2 steps · 1,900 tokens in · 11 tokens out · 42 tokens/s · $0.012500"]
+
+
+def test_the_output_of_a_retried_step_is_withdrawn(frames):
+    message, lines = shown(frames, *step("Wro", status="failed", error=BUSY, retrying=True), *step("Right"))
+    assert message.text == "Right"
+    assert lines[:-1] == ["Trying again overloaded: Busy.", "Withdrawn output", "Wro", "Right"]
+
+
+def test_compaction_is_a_notice_and_not_the_answer(frames):
+    compaction = step("In short", StepStart("p/small", purpose="compaction"))
+    message, lines = shown(frames, *step("Long"), *compaction, LoopEnd("budget", "Spent $1."))
+    assert message.text == "Long"
+    assert lines[:-1] == [
+        *("Long", "The conversation was compacted", "Summary", "In short"),
+        "The loop stopped: budget Spent $1.",
+    ]
+
+
+def test_a_failure_is_shown_and_raised(frames):
+    with pytest.raises(StreamError, match="overloaded") as raised:
+        shown(frames, *step("Half", status="failed", error=BUSY))
+    assert raised.value.partial.text == last_displayed().text == "Half"
+    assert Page(frames[-1]).lines == ["Half", "overloaded Busy.", "p/m · failed"]
+
+
+@pytest.mark.parametrize(("events", "text"), [([], ""), ([TextDelta(0, "Half")], "Half")])
+def test_a_stream_with_no_end_is_truncated(frames, events, text):
+    with pytest.raises(StreamError, match="truncated-stream") as raised:
+        shown(frames, *events)
+    assert raised.value.partial.text == text
+
+
+def test_a_bug_upstream_keeps_what_had_arrived(frames):
+    broken = reactivex.concat(reactivex.of(*step("Half")[:3]), reactivex.throw(KeyError("bug")))
+    with pytest.raises(KeyError):
+        broken.pipe(display()).run()
+    assert Page(frames[-1]).lines == ["Half", "p/m · cancelled"]
+    assert last_displayed().text == "Half"
+
+
+def test_labelled_streams_are_columns_and_give_results(frames):
+    left, right = step("Yes"), step("N", status="failed", error=BUSY)
+    mixed = [
+        item for a, b in zip(left, right, strict=True) for item in (Labelled("<a>", a), Labelled("b", b))
+    ]
+    results, lines = shown(frames, *mixed)
+    assert results == {"<a>": left[-1], "b": right[-1]}
+    assert lines == ["<a>", "Yes", "p/m", "b", "N", "overloaded Busy.", "p/m · failed"]
+
+
+@pytest.mark.parametrize("items", [["text"], [START, Labelled("a", START)], [Labelled("a", START), START]])
+def test_other_things_are_refused(frames, items):
+    with pytest.raises(MisuseError, match="shows events, all labelled or none"):
+        shown(frames, *items)
+
+
+def test_a_burst_is_one_frame_and_silence_is_none(frames):
+    screen = Screen(frames)
+    screen.after(START, *[TextDelta(0, "a ")] * 1000)
+    screen.after()
+    assert len(frames) == 2
+
+
+def test_what_is_sent_grows_in_proportion_to_the_answer(frames):
+    def sent(paragraphs):
+        frames.clear()
+        screen = Screen(frames)
+        for _ in range(paragraphs):
+            screen.events.on_next(TextDelta(0, "x" * 1000 + "\n\n"))
+            screen.time.advance_by(0.1)
+        screen.subscription.dispose()
+        return sum(map(len, frames))
+
+    assert sent(2000) < 12 * sent(200)  # with a frame at every tick, it is a hundredfold
+
+
+def test_a_notebook_without_the_extra_is_told_before_any_request(frames, monkeypatch):
+    monkeypatch.setitem(sys.modules, "markdown_it", None)
+    asked = []
+    with pytest.raises(ImportError, match='needs the "notebook" extra'):
+        sources.chat(sources.fake(asked.append), "Hi").pipe(display()).run()
+    assert asked == []
+
+
+def test_with_no_notebook_it_prints(capsys):
+    assert reactivex.of(*step("Hello")).pipe(display()).run().text == "Hello"
+    assert capsys.readouterr().out == "Hello\n"
+
+
+def test_with_no_notebook_labelled_streams_print_in_turn(capsys):
+    left, right = step("Yes"), step("N", status="failed", error=BUSY)
+    mixed = [item for a, b in zip(left, right, strict=True) for item in (Labelled("a", a), Labelled("b", b))]
+    assert list(reactivex.of(*mixed).pipe(display()).run()) == ["a", "b"]
+    assert capsys.readouterr().out == "== a ==\nYes\n\n== b ==\nN\n[overloaded: Busy.]\n\n"
