@@ -3,6 +3,7 @@
 from rxllm import operators, pipelines, sinks, sources
 from rxllm.catalog.model import Credential, Model, Provider
 from rxllm.catalog.models import Models, default_models
+from rxllm.operators.budget import Budget
 from rxllm.operators.event_target import TextEventTarget
 from rxllm.operators.timeout import Timeouts
 from rxllm.protocol.errors import ErrorInfo, MisuseError, ProtocolError, RxllmError, StreamError
@@ -46,14 +47,18 @@ from rxllm.protocol.transcript import Transcript, normalize
 from rxllm.protocol.usage import Cost, Rates, Usage
 from rxllm.runtime.stream import Stream
 from rxllm.tools.output import OutputError
+from rxllm.tools.results import Answer, Deny, Rewrite
 from rxllm.tools.tool import Tool, tool
 
 __all__ = [
+    "Answer",
+    "Budget",
     "Citation",
     "ContentEnd",
     "ContentStart",
     "Cost",
     "Credential",
+    "Deny",
     "ErrorInfo",
     "Event",
     "File",
@@ -76,6 +81,7 @@ __all__ = [
     "ReasoningDelta",
     "Refusal",
     "RefusalDelta",
+    "Rewrite",
     "RxllmError",
     "StepEnd",
     "StepStart",

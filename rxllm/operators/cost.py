@@ -21,24 +21,46 @@ def accumulate_cost(rates: OwnRates = None) -> Operator[Event, Event]:
     return operator(lambda: _Costing(rates))
 
 
+class RunningCost:
+    """Adds up steps. One that is only noted is priced when the total is asked for."""
+
+    def __init__(self, rates: OwnRates = None) -> None:
+        self._rates = rates
+        self._total: Cost | None = _NOTHING
+        self._noted: list[tuple[StepStart, StepEnd]] = []
+
+    def add(self, start: StepStart, end: StepEnd, known: Cost | None = None) -> Cost | None:
+        usage = billed_usage(start, end)
+        if usage is None:
+            return None
+        cost = known or cost_of(usage, start, self._rates, end.message.response_model)
+        self._total = self._total and cost and self._total + cost
+        return cost
+
+    def note(self, start: StepStart, end: StepEnd) -> None:
+        # The usage is settled now, so that no step's input is kept alive.
+        self._noted.append((replace(start, input=None), replace(end, usage=billed_usage(start, end))))
+
+    def total(self) -> Cost | None:
+        for start, end in self._noted:
+            self.add(start, end, end.cost)
+        self._noted.clear()
+        return self._total
+
+
 class _Costing(Stage[Event, Event]):
     def __init__(self, rates: OwnRates) -> None:
         self._rates = rates
         self._start = StepStart()
-        self._total: Cost | None = _NOTHING
+        self._running = RunningCost(rates)
 
     def on_next(self, event: Event) -> None:
         if type(event) is StepEnd:
-            event = self._costed(event)
+            event = replace(
+                event, cost=self._running.add(self._start, event), total_cost=self._running.total()
+            )
         elif type(event) is StepStart:
             self._start = event
             if not own_rates(event, self._rates):
                 load_prices_ahead(self)
         self.emit(event)
-
-    def _costed(self, end: StepEnd) -> StepEnd:
-        cost = None
-        if usage := billed_usage(self._start, end):
-            cost = cost_of(usage, self._start, self._rates, end.message.response_model)
-            self._total = self._total and cost and self._total + cost
-        return replace(end, cost=cost, total_cost=self._total)

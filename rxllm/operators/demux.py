@@ -71,6 +71,7 @@ class _Demux(Stage[Event, Event]):
             if handler := self._handlers.get(event.content_type):
                 part: PartStream[Any] = PartStream(event)
                 self._open[event.index] = part
+                part._log.loop = self.flow.bound_loop
                 if iscoroutine(work := handler(part)):
                     self._running += 1
                     call_on(self.flow.loop, partial(self._spawn, work))

@@ -32,12 +32,15 @@ def retry(
 
 
 def retry_before_output(source: Observable[Event], max_retries: int) -> Stream[Event]:
-    """What `sources.chat` does by itself. It leaves the matter to an `ops.retry` downstream."""
+    """What `sources.chat` does by itself."""
     return Stream(lambda: _RetryBeforeOutput(max_retries, 0.5, 60, None), source)
 
 
 def fallback(*sources: Observable[Event], when: When = None) -> Operator[Event, Event]:
-    """Moves to the next of `sources` when a step fails, for any reason or for those that `when` accepts."""
+    """Moves to the next of `sources` when a step fails, for any reason or for those that `when` accepts.
+
+    In a loop's `each_step`, a `sources.chat` given here is sent that step's messages and tools.
+    """
     return operator(lambda: _Fallback(sources, when))
 
 
@@ -61,7 +64,7 @@ class _Repeating(Stage[Event, Event]):
     def on_next(self, event: Event) -> None:
         if type(event) is StepEnd:
             self._next = None
-            if event.error and not event.retrying and not self.flow.stop and not self.flow.committed():
+            if event.error and not event.retrying and not self.flow.stop and not self._started_tools(event):
                 self._next = self.next_attempt(event, event.error)
                 event = replace(event, retrying=True) if self._next else event
         elif type(event) is StepStart:
@@ -84,12 +87,16 @@ class _Repeating(Stage[Event, Event]):
             self._attempt(source)
         return None
 
+    def _started_tools(self, end: StepEnd) -> bool:
+        return self.flow.runs_tools and any(call.arguments is not None for call in end.message.tool_calls)
+
     def _attempt(self, source: Observable[Event]) -> None:
         self._waiting = False
         repeats = self.repeats
         self._upstream = upstream = self.branch()
         upstream.repeated_by = self.name
         upstream.retried = upstream.retried or type(self) is _Retry
+        upstream.stands_in = upstream.stands_in or source is not self.source
         cancel = subscribe(source, self, upstream)
         if self.closed:
             cancel()
@@ -123,7 +130,7 @@ class _Retry(_Repeating):
 
 class _RetryBeforeOutput(_Retry):
     def covers(self, end: StepEnd, error: ErrorInfo) -> bool:
-        return error.retryable and not end.message.content and not self.flow.retried
+        return error.retryable and not end.message.content
 
 
 class _Fallback(_Repeating):

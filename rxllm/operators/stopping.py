@@ -5,11 +5,15 @@ stop and passes on what the source then says. A source that is not ours (a list 
 shared stream) does not hear the request. For such a source the step is closed here.
 """
 
+from reactivex import Observable
+
 from rxllm.parsing.draft import Draft
+from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import ContentEnd, ContentStart, Event, StepEnd, StepStart
 from rxllm.protocol.parts import TEXT_PARTS
-from rxllm.runtime.flow import Stop
+from rxllm.runtime.flow import Flow, Stop
 from rxllm.runtime.stage import Stage
+from rxllm.runtime.stream import Stream
 
 
 class Stopping(Stage[Event, Event]):
@@ -87,3 +91,27 @@ class Stopping(Stage[Event, Event]):
                 self.emit(end)
             self.emit(self.step_ended(step_end))
             self.complete()
+
+
+def stoppable(source: Observable[Event]) -> Stream[Event]:
+    """The same source, now sure to act on a stop whether or not it is one of ours."""
+    return Stream(_Relaying, source)
+
+
+class _Relaying(Stopping):
+    def start(self) -> None:
+        self.claim_stop(self._relay)
+        super().start()
+        self._relay()
+
+    def _relay(self) -> None:
+        if stop := self.flow.stop:
+            self.stop(stop)
+
+
+def refuse_repetition(flow: Flow, what: str) -> None:
+    if flow.repeated_by:
+        raise MisuseError(
+            f"{flow.repeated_by} cannot come after {what}: it would repeat requests and tools that have run. "
+            "Put it before run_tools, or in the loop's each_step=[...]."
+        )

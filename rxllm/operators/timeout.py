@@ -50,7 +50,7 @@ class _Timeout(Stopping):
         self._heard_at = self._clock()
         self._deadline = self._heard_at + self._total
         self.on_close(lambda: self._cancel())
-        self._arm()
+        self.step_started(StepStart())  # a hedge shows its step only once there is output
         super().start()
 
     def on_next(self, event: Event) -> None:

@@ -7,7 +7,7 @@ whole subscription. A stop reaches only what is upstream of the operator that as
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,10 +18,12 @@ from reactivex.scheduler.eventloop import AsyncIOScheduler
 from reactivex.scheduler.periodicscheduler import PeriodicScheduler
 
 from rxllm.protocol.errors import ErrorInfo
+from rxllm.protocol.transcript import Transcript
 from rxllm.runtime.loops import background_loop, call_on, call_soon, running_loop
 
 T = TypeVar("T")
 Cancel = Callable[[], None]
+StepRequest = tuple[Transcript, Mapping[str, Any]]
 
 
 class Stop(NamedTuple):
@@ -53,9 +55,15 @@ class Flow(PeriodicScheduler):
         self.stop: Stop | None = parent.stop if parent else None
         self.interrupt: Stop | None = parent.interrupt if parent else None  # `stop`, unless it is gentle
         self.claimed = False  # something upstream will act on a stop
+
+        # What lies downstream. A branch inherits these.
         self.repeated_by: str | None = parent.repeated_by if parent else None  # an operator that resubscribes
-        self.retried: bool = parent.retried if parent else False  # `ops.retry` is downstream
-        self.tool_started = False
+        self.retried: bool = parent.retried if parent else False  # `ops.retry`
+        self.runs_tools: bool = parent.runs_tools if parent else False
+        self.step_request: StepRequest | None = (
+            parent.step_request if parent else None
+        )  # a loop, and what it asks
+        self.stands_in: bool = parent.stands_in if parent else False  # a fallback, whose first choice failed
 
     @classmethod
     def of(
@@ -67,6 +75,10 @@ class Flow(PeriodicScheduler):
         child = Flow(self._shared, self)
         self._children.add(child)
         return child
+
+    def independent(self) -> "Flow":
+        """A flow on the same loop and clock, whose demand, stops and tasks are its own."""
+        return Flow(_Shared(self._shared.loop, self._shared.base))
 
     def detach(self) -> None:
         """Ends a branch."""
@@ -96,10 +108,6 @@ class Flow(PeriodicScheduler):
     def release_claim(self, handler: Callable[[], None]) -> None:
         if handler in self._handlers:
             self._handlers.remove(handler)
-
-    def committed(self) -> bool:
-        """Whether a tool has started on this step's calls, so that the step must not be repeated."""
-        return self.tool_started or (self._parent is not None and self._parent.committed())
 
     # Demand
 

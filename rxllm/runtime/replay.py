@@ -1,10 +1,11 @@
 """A log that any number of readers follow from its beginning, each on its own loop and at its own pace."""
 
+from asyncio import AbstractEventLoop
 from collections.abc import Callable
 from threading import Lock
 from typing import Any, Generic, TypeVar
 
-from rxllm.runtime.loops import running_loop
+from rxllm.runtime.loops import call_soon, running_loop
 from rxllm.runtime.stage import Stage
 
 T = TypeVar("T")
@@ -21,6 +22,7 @@ class Log(Generic[T]):
         self.error: Exception | None = None
         self.readers: list[Reader[T]] = []
         self.on_change = on_change
+        self.loop: AbstractEventLoop | None = None  # the writer's, which serves readers that have none
 
     def append(self, item: T) -> None:
         self.items.append(item)
@@ -42,7 +44,7 @@ class Reader(Stage[Any, T]):
         self._reading = False
 
     def start(self) -> None:
-        self._loop = self.flow.bound_loop
+        self._loop = self.flow.bound_loop or self._log.loop
         # The list is replaced, not changed, because the writer may be going through it on another thread.
         with _membership:
             self._log.readers = [*self._log.readers, self]
@@ -57,7 +59,7 @@ class Reader(Stage[Any, T]):
             self._read()
         else:
             self.behind = True
-            self.flow.soon(self._resume)
+            call_soon(self._loop, self._resume)
 
     def _resume(self) -> None:
         self.behind = False

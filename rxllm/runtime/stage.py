@@ -166,5 +166,7 @@ class Producer(Stage[Any, Out]):
             if self.closed:
                 raise
             self.fail(error)
-        finally:
+        except asyncio.CancelledError:
             self.task = None
+            self.complete()  # if it is the loop that shuts down, a reader elsewhere must not wait for ever
+            raise

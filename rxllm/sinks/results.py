@@ -1,15 +1,22 @@
 """Sinks that give how a stream ended."""
 
+from collections import defaultdict
+
 from reactivex import Observable
 
 from rxllm.operators.event_target import TextEventTarget
 from rxllm.operators.listeners import with_event_target
 from rxllm.parsing.draft import Draft
-from rxllm.protocol.errors import TRUNCATED, StreamError
-from rxllm.protocol.events import Event, StepEnd, StepStart
+from rxllm.protocol.errors import TRUNCATED, MisuseError, StreamError
+from rxllm.protocol.events import Event, Labelled, StepEnd, StepStart
 from rxllm.protocol.messages import Message
 from rxllm.runtime.stage import Out, Stage
 from rxllm.runtime.stream import Operator, Stream, operator
+
+_HINTS = {
+    bytes: " Pipe them through pipelines.decode(wire).",
+    Labelled: " After compare, use sinks.results().",
+}
 
 
 def result() -> Operator[Event, StepEnd]:
@@ -20,6 +27,11 @@ def result() -> Operator[Event, StepEnd]:
 def final_message() -> Operator[Event, Message]:
     """The last step's message. Raises `StreamError`, with `.kind` and `.partial`, if that step failed."""
     return operator(_FinalMessage)
+
+
+def results() -> Operator[Labelled, dict[str, StepEnd]]:
+    """For `sources.compare`: each stream's `result`, by label."""
+    return operator(_Results)
 
 
 def dispatch(target: TextEventTarget) -> Operator[Event, Message]:
@@ -55,6 +67,10 @@ class Concluding(Stage[Event, Out]):
         self.complete()
 
     def _last_end(self) -> StepEnd:
+        if self._open_step and not isinstance(first := self._open_step[0], Event):
+            raise MisuseError(
+                f"This sink reads events, not {type(first).__name__}.{_HINTS.get(type(first), '')}"
+            )
         if self._end and not any(type(event) is StepStart for event in self._open_step):
             return self._end
         return Draft(self._open_step).ending(error=TRUNCATED)[1]
@@ -69,6 +85,18 @@ def message_of(end: StepEnd) -> Message:
 class _Result(Concluding[StepEnd]):
     def conclude(self, end: StepEnd) -> StepEnd:
         return end
+
+
+class _Results(Stage[Labelled, dict[str, StepEnd]]):
+    def __init__(self) -> None:
+        self._lanes: defaultdict[str, _Result] = defaultdict(_Result)
+
+    def on_next(self, item: Labelled) -> None:
+        self._lanes[item.label].on_next(item.event)
+
+    def on_completed(self) -> None:
+        self.guarded(lambda: self.emit({label: lane._last_end() for label, lane in self._lanes.items()}))
+        self.complete()
 
 
 class _FinalMessage(Concluding[Message]):

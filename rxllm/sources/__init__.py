@@ -2,6 +2,8 @@
 
 from rxllm.sources.byte_sources import from_bytes, from_file, from_response
 from rxllm.sources.chat import chat
+from rxllm.sources.compare import compare
 from rxllm.sources.fake import fake, fake_call
+from rxllm.sources.hedge import hedge
 
-__all__ = ["chat", "fake", "fake_call", "from_bytes", "from_file", "from_response"]
+__all__ = ["chat", "compare", "fake", "fake_call", "from_bytes", "from_file", "from_response", "hedge"]

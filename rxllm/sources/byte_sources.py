@@ -1,20 +1,18 @@
 """Streams of somebody else's bytes, to pipe into `pipelines.decode`."""
 
 import asyncio
-import threading
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from rxllm.protocol.errors import MisuseError, StreamError
 from rxllm.protocol.limits import DEFAULT_LIMITS
-from rxllm.runtime.loops import call_soon
 from rxllm.runtime.stage import Producer
 from rxllm.runtime.stream import Stream
+from rxllm.runtime.worker import Worker
 from rxllm.sources.http import read_error_body
 from rxllm.wires.errors import http_error
 
@@ -93,7 +91,9 @@ class _Pulling(Producer[bytes]):
 
 
 async def _chunks_of(chunks: Iterable[bytes] | AsyncIterable[bytes]) -> "Chunks":
-    iterator: AsyncIterator[bytes] = aiter(chunks) if isinstance(chunks, AsyncIterable) else _InThread(chunks)
+    iterator: AsyncIterator[bytes] = (
+        aiter(chunks) if isinstance(chunks, AsyncIterable) else _in_thread(chunks)
+    )
     try:
         async for chunk in iterator:
             yield chunk
@@ -118,47 +118,11 @@ async def _body_of(response: Any) -> "Chunks":
         await response.aclose() if is_async else response.close()
 
 
-class _InThread:
-    """A sync iterator may block, so it is advanced on a thread of its own, one chunk for each request."""
-
-    def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._requests: SimpleQueue[asyncio.Future[bytes] | None] = SimpleQueue()
-        self._thread = threading.Thread(
-            target=self._serve, args=(iter(chunks),), name="rxllm-reader", daemon=True
-        )
-        self._reading = False
-        self._thread.start()
-
-    def __aiter__(self) -> "_InThread":
-        return self
-
-    async def __anext__(self) -> bytes:
-        future: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-        self._requests.put(future)
-        self._reading = True
-        try:
-            return await future
-        finally:
-            self._reading = future.cancelled()
-
-    async def aclose(self) -> None:
-        self._requests.put(None)
-        if not self._reading:  # a read that blocks cannot be interrupted; the thread ends when it returns
-            self._thread.join(0.05)
-
-    def _serve(self, iterator: Iterator[bytes]) -> None:
-        while (future := self._requests.get()) is not None:
-            try:
-                settle = partial(future.set_result, next(iterator))
-            except Exception as error:
-                settle = partial(
-                    future.set_exception, StopAsyncIteration() if isinstance(error, StopIteration) else error
-                )
-            call_soon(future.get_loop(), partial(_unless_done, future, settle))
-        if isinstance(iterator, Generator):
-            iterator.close()
-
-
-def _unless_done(future: asyncio.Future[bytes], settle: Callable[[], None]) -> None:
-    if not future.done():
-        settle()
+async def _in_thread(chunks: Iterable[bytes]) -> "Chunks":
+    """A sync iterator may block, so it is advanced on a thread, one chunk for each that is wanted."""
+    iterator, worker = iter(chunks), Worker("rxllm-reader")
+    try:
+        while (chunk := await worker.call(lambda: next(iterator, None))) is not None:
+            yield chunk
+    finally:
+        worker.close(iterator.close if isinstance(iterator, Generator) else None)

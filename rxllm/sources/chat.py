@@ -1,5 +1,6 @@
+from dataclasses import replace
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
@@ -10,6 +11,8 @@ from rxllm.protocol.events import Event
 from rxllm.protocol.messages import Message
 from rxllm.protocol.reasoning import LEVELS
 from rxllm.protocol.transcript import Input, Transcript, normalize
+from rxllm.runtime.deferred import Deferred
+from rxllm.runtime.flow import Flow
 from rxllm.runtime.stream import Stream
 from rxllm.sources.attempt import DEFAULT_TIMEOUTS, Attempt, Call
 from rxllm.sources.options import ChatOptions
@@ -31,10 +34,18 @@ def chat(model: str | Model, input: Input, **options: Unpack[ChatOptions]) -> St
     if tools := options.get("tools"):
         options["tools"] = as_tools(tools)
     call = Call(models, chosen, with_system(input, options.get("system")), options)
-    limits = options.get("timeouts") or DEFAULT_TIMEOUTS
+    return Deferred(partial(_attempts, call))
+
+
+def _attempts(call: Call, flow: Flow) -> Stream[Event]:
+    if flow.stands_in and flow.step_request:
+        transcript, asked = flow.step_request
+        options: Any = call.options | {name: asked.get(name) for name in ("tools", "tool_choice", "output")}
+        call = replace(call, transcript=transcript, options=options)
+    limits = call.options.get("timeouts") or DEFAULT_TIMEOUTS
     watch = timeout(first_output=limits.first_output, silence=limits.silence, total=limits.total)
     attempt = watch(Stream(partial(Attempt, call)))
-    max_retries = options.get("max_retries", 2)
+    max_retries = 0 if flow.retried else call.options.get("max_retries", 2)  # the two would multiply
     return retry_before_output(attempt, max_retries) if max_retries else attempt
 
 

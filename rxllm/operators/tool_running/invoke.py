@@ -1,0 +1,57 @@
+"""Calls a tool's function, of whichever kind it is. Sync code stays off the event loop."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from contextlib import aclosing
+from functools import partial
+from inspect import isasyncgenfunction, isawaitable, iscoroutinefunction
+from typing import Any
+
+from rxllm.runtime.worker import Worker
+
+Progress = Callable[[Any], Awaitable[None]]
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return iscoroutinefunction(function) or isasyncgenfunction(function)
+
+
+async def invoke(function: Callable[..., Any], keywords: dict[str, Any], progress: Progress) -> Any:
+    """A generator's yields are progress. Its result is what it returns, or else what it yielded last."""
+    if is_async(function):
+        value = function(**keywords)
+    else:
+        value = await _in_thread(partial(function, **keywords), progress)
+    if isinstance(value, AsyncGenerator):
+        async with aclosing(value) as steps:
+            value = None
+            async for value in steps:
+                await progress(value)
+        return value
+    return await value if isawaitable(value) else value
+
+
+async def _in_thread(function: Callable[[], Any], progress: Progress) -> Any:
+    worker, steps = Worker("rxllm-tool"), None
+    try:
+        value = await worker.call(function)
+        if not isinstance(value, Generator):
+            return value
+        steps, value = value, None
+        while not isinstance(step := await worker.call(partial(_advance, steps)), StopIteration):
+            value = step
+            await progress(value)
+        return value if step.value is None else step.value
+    finally:
+        worker.close(steps.close if steps else None)
+
+
+def _advance(steps: Generator[Any, None, Any]) -> Any:
+    try:
+        return next(steps)
+    except StopIteration as end:
+        return end
+
+
+async def maybe_await(value: Any) -> Any:
+    """For hooks, which may be sync or async."""
+    return await value if isawaitable(value) else value

@@ -1,0 +1,1 @@
+"""The agent loop, its stop conditions, and compaction."""

@@ -1,0 +1,266 @@
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Unpack
+
+from msgspec.structs import replace
+from reactivex import Observable
+
+from rxllm.catalog.model import Model
+from rxllm.catalog.models import default_models
+from rxllm.operators.cost import RunningCost
+from rxllm.operators.pricing import context_window_of, load_prices
+from rxllm.operators.stopping import refuse_repetition
+from rxllm.operators.tool_running.invoke import maybe_await
+from rxllm.operators.tool_running.operator import ToolOptions, running_tools
+from rxllm.operators.tool_running.runner import ToolMemory, ToolSettings
+from rxllm.parsing.machine import ignore
+from rxllm.pipelines.agent.compaction import Compaction, as_compaction, cleared_step, summary_in
+from rxllm.pipelines.agent.conditions import Condition, LoopState, StopCondition, any_of
+from rxllm.pipelines.agent.shrinking import Plan, passages
+from rxllm.protocol.errors import MisuseError, unknown_name
+from rxllm.protocol.events import ContentEnd, Event, LoopEnd, StepEnd, StepStart
+from rxllm.protocol.parts import ToolResult
+from rxllm.protocol.tokens import estimate_tokens
+from rxllm.protocol.transcript import Input, Transcript, normalize
+from rxllm.protocol.turns import turn_of
+from rxllm.runtime.flow import Stop
+from rxllm.runtime.forward import forward
+from rxllm.runtime.stage import Producer
+from rxllm.runtime.stream import Stream
+from rxllm.sources.chat import chat, with_system
+from rxllm.sources.options import ChatOptions
+from rxllm.tools.tool import as_tools, spec_of
+
+EachStep = Sequence[Callable[[Observable[Event]], Observable[Event]]]
+Changes = Mapping[str, Any] | None
+PrepareStep = Callable[[LoopState], Changes | Awaitable[Changes]]
+
+# The options that say how to reach a model, which a request for a summary shares with the loop's own.
+_CONNECTION = ("models", "client", "max_retries", "timeouts", "limits", "record", "cache")
+
+
+class LoopOptions(ChatOptions, ToolOptions, total=False):
+    pass
+
+
+def loop(
+    model: str | Model,
+    input: Input,
+    *,
+    stop_when: Condition | Iterable[Condition] = (),
+    each_step: EachStep = (),
+    prepare_step: PrepareStep | None = None,
+    compact: bool | Compaction = False,
+    **options: Unpack[LoopOptions],
+) -> Stream[Event]:
+    """Asks the model, runs its tools, and asks again, as one stream that ends with `loop.end`.
+
+    It takes the options of `sources.chat` and of `ops.run_tools`. `each_step` holds operators for each
+    request, before tools and history see it. `prepare_step` may return changes for one step: `model`,
+    `messages`, or any option of `sources.chat`.
+    """
+    given: dict[str, Any] = dict(options)
+    for name in given.keys() - LoopOptions.__annotations__.keys():
+        raise unknown_name(
+            "option", name, [*LoopOptions.__annotations__, "stop_when", "each_step", "compact"]
+        )
+    settings = ToolSettings(
+        **{name: given.pop(name) for name in ToolOptions.__annotations__ if name in given}
+    )
+    transcript = with_system(input, given.pop("system", None))
+    given["tools"] = as_tools(given.get("tools") or ())
+    chat(model, transcript, **given)  # so that a mistake raises here, and not on subscription
+    compaction = Compaction() if compact is True else compact or None
+    recipe = _Recipe(model, given, settings, any_of(stop_when), tuple(each_step), prepare_step, compaction)
+    return Stream(partial(_Loop, recipe, transcript))
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    model: str | Model
+    options: dict[str, Any]
+    settings: ToolSettings
+    stop_when: StopCondition
+    each_step: EachStep
+    prepare_step: PrepareStep | None
+    compaction: Compaction | None
+
+
+class _Loop(Producer[Event]):
+    def __init__(self, recipe: _Recipe, input: Transcript) -> None:
+        self._recipe = recipe
+        self._history = self._context = input  # the context is the history as compacted for the model
+        self._memory = ToolMemory()
+        self._cost = RunningCost()
+        self._steps = 0
+        self._start = StepStart()
+        self._end: StepEnd | None = None
+        self._results: list[ToolResult] = []
+        self._may_overflow = False  # whether an overflow now would be answered by compacting
+        self._after_overflow: tuple[Plan, int] | None = None
+
+    def start(self) -> None:
+        refuse_repetition(self.flow, "a loop")
+        self.claim_stop(ignore)  # each step hears of a stop by itself, and we look between steps
+        super().start()
+
+    async def produce(self) -> None:
+        while True:
+            end = await self._take_step()
+            await self.flow.ready()  # a consumer that is behind may yet ask to stop
+            if ending := await self._reason_to_end(end):
+                self.emit(LoopEnd(*ending, self._history))
+                return
+
+    async def _take_step(self) -> StepEnd:
+        overflowed, self._after_overflow = self._after_overflow, None
+        if (due := overflowed or await self._compaction_due()) and (failed := await self._compact(*due)):
+            return failed
+        self._may_overflow = not overflowed
+        model, messages, options = await self._prepared()
+        if self.flow.stop and self._end and not self._end.retrying:
+            return self._end
+        tools = as_tools(options.get("tools") or ())
+        withdrawn = {tool.name for tool in tools} - {
+            spec.name for spec in messages.tools(map(spec_of, tools))
+        }
+        offered = [tool for tool in tools if tool.name not in withdrawn]
+        request = self._each_step(chat(model, messages, **options))
+        end = await self._run_step(
+            running_tools(request, offered, self._recipe.settings, self._memory), messages, options
+        )
+        turn = turn_of(end, self._results)
+        self._history, self._context = self._history + turn, self._context + turn
+        self._steps += not end.retrying
+        return end
+
+    async def _prepared(self) -> tuple[str | Model, Transcript, dict[str, Any]]:
+        recipe = self._recipe
+        changes = await maybe_await(recipe.prepare_step(self._state())) if recipe.prepare_step else None
+        if not isinstance(changes, Mapping | None):
+            raise MisuseError(f"prepare_step returns None or a dict of changes, not {changes!r}.")
+        options = {**recipe.options, **(changes or {})}
+        messages = with_system(normalize(options.pop("messages", self._context)), options.pop("system", None))
+        return options.pop("model", recipe.model), messages, options
+
+    def _each_step(self, request: Observable[Event]) -> Observable[Event]:
+        for apply in self._recipe.each_step:
+            request = apply(request)
+        return request
+
+    async def _run_step(
+        self, step: Observable[Event], messages: Transcript, options: dict[str, Any]
+    ) -> StepEnd:
+        flow = self.flow.branch()
+        flow.step_request = messages, options
+        if stop := self.flow.stop:  # a step is owed, but no request may be made
+            flow.request_stop(Stop(stop.reason, stop.error))
+        self._end = None
+        try:
+            await forward(step, flow, self._on_event)
+        finally:
+            flow.detach()
+        if self._end is None:
+            raise MisuseError("An operator in each_step ended a step without its step.end.")
+        return self._end
+
+    def _on_event(self, event: Event) -> None:
+        if type(event) is StepStart:
+            self._start, self._results = event, []
+        elif type(event) is StepEnd:
+            event = self._end = self._marked(event)
+            self._cost.note(self._start, event)
+        elif type(event) is ContentEnd and type(event.content) is ToolResult:
+            self._results.append(event.content)
+        self.emit(event)
+
+    def _marked(self, end: StepEnd) -> StepEnd:
+        """An overflow that compaction will answer is an abandoned attempt, not the end."""
+        compaction = self._recipe.compaction
+        overflow = end.error is not None and end.error.kind == "context-overflow" and not end.retrying
+        if not (overflow and compaction and self._may_overflow) or self.flow.stop or end.message.tool_calls:
+            return end
+        # The server has shown that our idea of the window is wrong, so aim well under what was sent.
+        tokens = self._tokens()
+        usable = min(compaction.usable(self._start.context_window) or tokens, tokens * 3 // 4)
+        plan, room = compaction.plan(self._context, tokens, usable)
+        self._after_overflow = (plan, room) if plan else None
+        return replace(end, retrying=True) if plan else end
+
+    async def _reason_to_end(self, end: StepEnd) -> tuple[str, str | None] | None:
+        if end.retrying:
+            return None
+        if end.error:
+            return "failed", end.error.message
+        if self._memory.doom:
+            return "doom-loop", self._memory.doom
+        goes_on = end.reason == "pause_turn" or (bool(self._results) and end.reason != "content-filter")
+        if end.status == "cancelled" or not (goes_on or end.purpose == "compaction"):
+            return end.reason or end.status, None
+        if stop := self.flow.stop:
+            return stop.reason, None
+        if end.needs_compaction and not self._recipe.compaction:
+            return "compaction", None
+        if self._recipe.stop_when.needs_prices:
+            await load_prices()
+        reason = self._recipe.stop_when.check(self._state())
+        return (reason, None) if reason else None
+
+    def _state(self) -> LoopState:
+        return LoopState(
+            steps=self._steps,
+            messages=self._context,
+            last=self._end,
+            results=tuple(self._results),
+            total_cost=self._cost.total,
+        )
+
+    def _tokens(self) -> int:
+        return estimate_tokens(self._context, map(spec_of, self._recipe.options["tools"]))
+
+    async def _window_of(self, name: str | Model) -> int | None:
+        model = (self._recipe.options.get("models") or default_models).get(name)
+        if not model.context_window:
+            await load_prices()
+        return context_window_of(
+            StepStart(model.name, provider=model.provider, context_window=model.context_window)
+        )
+
+    async def _compaction_due(self) -> tuple[Plan, int] | None:
+        if not (compaction := self._recipe.compaction):
+            return None
+        usable = compaction.usable(None) or compaction.usable(await self._window_of(self._recipe.model))
+        tokens = self._tokens()
+        if self._end and self._end.needs_compaction:
+            usable = min(usable or tokens, tokens)
+        if not usable or tokens < usable:
+            return None
+        plan, room = compaction.plan(self._context, tokens, usable)
+        return (plan, room) if plan else None
+
+    async def _compact(self, plan: Plan, room: int) -> StepEnd | None:
+        """Gives the step that went wrong, if one did. The context then stays as it was."""
+        compaction, summary = self._recipe.compaction or Compaction(), ""
+        self._may_overflow = False
+        if not plan.head:
+            for event in cleared_step():
+                self._on_event(event)
+        else:
+            model = compaction.model or self._recipe.model
+            if compaction.model and (window := await self._window_of(model)):
+                room = min(room, window * 2)
+            options = {name: value for name, value in self._recipe.options.items() if name in _CONNECTION}
+            if not compaction.model:
+                options["headers"] = self._recipe.options.get("headers", {})
+            options["max_tokens"] = max(min(room // 16, 8192), 64)
+            for passage in passages(plan.head, max(room * 2 // 3, 256)):
+                messages = compaction.request(summary, passage)
+                # Marked twice: a fallback among the operators brings in a step of its own.
+                step = as_compaction(self._each_step(as_compaction(chat(model, messages, **options))))
+                end = await self._run_step(step, messages, options)
+                if end.status in ("failed", "cancelled"):
+                    return end
+                summary = summary_in(end)
+        self._context = plan.transcript(summary)
+        return None

@@ -1,0 +1,30 @@
+from collections.abc import Mapping
+from typing import Any, TypeVar, overload
+
+from rxllm.protocol.events import Event, StepEnd
+from rxllm.runtime.stream import Operator, operator
+from rxllm.sinks.results import Concluding, message_of
+from rxllm.tools.output import read_output
+
+T = TypeVar("T")
+
+
+@overload
+def output(kind: type[T]) -> Operator[Event, T]: ...
+@overload
+def output(kind: Mapping[str, Any]) -> Operator[Event, Any]: ...
+def output(kind: Any) -> Operator[Event, Any]:
+    """The answer as a validated object of the type or JSON Schema that the request had as `output=`.
+
+    Raises `OutputError`, which keeps the raw text, if the answer is anything else.
+    """
+    return operator(lambda: _Validating(kind))
+
+
+class _Validating(Concluding[Any]):
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self._kind = kind
+
+    def conclude(self, end: StepEnd) -> Any:
+        return read_output(message_of(end), self._kind)

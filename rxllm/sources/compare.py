@@ -1,0 +1,61 @@
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from reactivex import Observable
+
+from rxllm.operators.stopping import stoppable
+from rxllm.protocol.errors import MisuseError
+from rxllm.protocol.events import Event, Labelled, StepStart
+from rxllm.runtime.stage import Stage
+from rxllm.runtime.stream import Stream
+
+
+def compare(*sources: Observable[Event] | Mapping[str, Observable[Event]]) -> Stream[Labelled]:
+    """Runs several streams at once, and merges their events as `Labelled(label, event)`.
+
+    Give streams, which are labelled by their models, or a dict from label to stream. Pipe operators such as
+    `accumulate_cost` into each stream first.
+    """
+    lanes: list[tuple[str | None, Observable[Event]]] = []
+    for given in sources:
+        lanes += given.items() if isinstance(given, Mapping) else [(None, given)]
+    if not lanes or not all(isinstance(source, Observable) for _, source in lanes):
+        raise MisuseError("compare takes streams, such as sources.chat(...), or a dict from label to stream.")
+    return Stream(partial(_Comparing, lanes))
+
+
+class _Comparing(Stage[Any, Labelled]):
+    def __init__(self, lanes: list[tuple[str | None, Observable[Event]]]) -> None:
+        self._lanes = lanes
+        self._labels = {label for label, _ in lanes if label is not None}
+        self._running = len(lanes)
+
+    def start(self) -> None:
+        for label, source in self._lanes:
+            self.on_close(stoppable(source).attach(_Lane(self, label), self.flow).dispose)
+
+    def label_for(self, first: Event) -> str:
+        name = label = (first.model if isinstance(first, StepStart) else None) or "stream"
+        copies = 1
+        while label in self._labels:
+            copies += 1
+            label = f"{name} ({copies})"
+        self._labels.add(label)
+        return label
+
+    def on_completed(self) -> None:
+        self._running -= 1
+        if not self._running:
+            self.complete()
+
+
+class _Lane:
+    def __init__(self, merged: _Comparing, label: str | None) -> None:
+        self._merged, self._label = merged, label
+        self.on_error, self.on_completed = merged.on_error, merged.on_completed
+
+    def on_next(self, event: Event) -> None:
+        if self._label is None:
+            self._label = self._merged.label_for(event)
+        self._merged.emit(Labelled(self._label, event))
