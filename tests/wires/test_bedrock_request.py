@@ -79,6 +79,11 @@ def test_reasoning(thinking, level, fields):
     assert sent["additionalModelRequestFields"] == fields
 
 
+def test_a_forced_call_goes_without_a_thinking_budget():
+    sent = body(tools=TOOLS, tool_choice="required", reasoning="low", reasoning_budget=2048)
+    assert (sent["toolConfig"]["toolChoice"], sent.get("additionalModelRequestFields")) == ({"any": {}}, None)
+
+
 def test_novas_top_k():
     sent = body(top_k=4, dialect={"top_k_field": "inferenceConfig.topK"})
     assert sent["additionalModelRequestFields"] == {"inferenceConfig": {"topK": 4}}

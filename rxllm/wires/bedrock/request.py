@@ -107,8 +107,10 @@ def _thinking(request: Request, dialect: Dialect) -> dict[str, Any]:
                 "thinking": {"type": "adaptive", "display": "summarized"},
                 "output_config": {"effort": level},
             }
-    budget = request.reasoning_budget
-    return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget else {}
+    forces_a_call = request.tools and request.tool_choice not in (None, "auto", "none")
+    if not request.reasoning_budget or forces_a_call:  # Claude refuses the two together
+        return {}
+    return {"thinking": {"type": "enabled", "budget_tokens": request.reasoning_budget}}
 
 
 def _top_k(top_k: int | None, dialect: Dialect) -> dict[str, Any]:
