@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import pydantic
-from typing_extensions import NotRequired, Required, get_type_hints, is_typeddict  # noqa: UP035
+from typing_extensions import Required, get_type_hints, is_typeddict  # noqa: UP035
 
 
 def validate(wire, body):
@@ -42,7 +42,7 @@ def _cohere(body):
 
 
 def _ollama(body):
-    from ollama._types import ChatRequest
+    from ollama._types import ChatRequest, Message
 
     # The server's api/types.go has these fields, and the Python client does not.
     body = {name: value for name, value in body.items() if name not in ("truncate", "shift")}
@@ -51,6 +51,7 @@ def _ollama(body):
         for call in message.get("tool_calls", ()):
             call.pop("id", None)
         message["images"] = [{"value": image} for image in message.get("images", ())]
+        conform(message, Message)  # a ChatRequest would take any mapping
     conform(body, ChatRequest)
 
 
@@ -105,6 +106,8 @@ def _faults(value, hint, path):
     origin, arguments = get_origin(hint), get_args(hint)
     if hint in (Any, object):
         return []
+    if origin is Annotated:
+        return _faults(value, arguments[0], path)
     if origin in (Union, UnionType):
         each = [_faults(value, option, path) for option in arguments]
         return min(each, key=lambda faults: (bool(faults), -max((f.count(".") for f in faults), default=0)))
@@ -146,17 +149,11 @@ def _field_faults(value, hints, required, path):
 def _fields(hint):
     if is_typeddict(hint):
         marked = get_type_hints(hint, include_extras=True)
-        optional = () if hint.__total__ else marked
-        required = {
-            name
-            for name, each in marked.items()
-            if get_origin(each) is Required or (name not in optional and get_origin(each) is not NotRequired)
-        }
+        required = {name for name, each in marked.items() if get_origin(each) is Required}
         return get_type_hints(hint), required
-    hints = get_type_hints(hint)
     fields = hint.model_fields.items()
     return (
-        {field.alias or name: hints[name] for name, field in fields},
+        {field.alias or name: field.annotation for name, field in fields},
         {field.alias or name for name, field in fields if field.is_required()},
     )
 
