@@ -5,7 +5,8 @@ SSE field at all is handed on whole. An event that the stream ends in is not dis
 finished, it rides on `End`.
 
 Bytes wait until a blank line arrives, and are then decoded and split in one go, so each is touched a
-fixed number of times however the reads fall.
+fixed number of times however the reads fall. The limit is on an event's lines, joined by one byte each,
+and on what comes before the first field.
 """
 
 import re
@@ -16,7 +17,8 @@ from rxllm.protocol.fragments import End, Frame
 from rxllm.protocol.limits import DEFAULT_LIMITS
 
 _FIELDS = ("data", "event", "id", "retry", "error")
-_FIELD_LINE = re.compile(r"^(?:data|event|id|retry|error)(?::|$)", re.MULTILINE)
+_FIELD_LINE = re.compile(rf"(?:\A(?:\xef\xbb\xbf)?|[\r\n])(?:{'|'.join(_FIELDS)})[:\r\n]".encode())
+_LONGEST_FIELD_LINE = len(b"\xef\xbb\xbfevent:")
 _LEADING_COMMENTS = re.compile(r"(?:\s*^:.*)*\s*", re.MULTILINE)
 
 
@@ -25,14 +27,14 @@ class SseFramer:
         self._limit = max_event_bytes
         self._pending = bytearray()
         self._after_cr = False
-        self._first_block = True
         self._body: bytearray | None = bytearray()  # everything as it came, until a field shows it is SSE
         self._id: str | None = None
         self._retry: int | None = None
         self._event_lines: dict[str, str | None] = {}
 
     def feed(self, chunk: bytes) -> list[Frame | End]:
-        unchanged = chunk
+        if self._body is not None:
+            return self._look_for_field(self._body, chunk)
         if self._after_cr or b"\r" in chunk:
             chunk = self._with_lf_only(chunk)
         pending = self._pending
@@ -43,30 +45,37 @@ class SseFramer:
         else:
             blocks = pending + chunk[:cut] if pending else chunk[:cut]
             pending[:] = chunk[cut:]
-            frames = self._frames(blocks)
-        size = len(pending)
-        if self._body is not None:
-            self._body += unchanged
-            if len(self._body) > self._limit and not self._saw_field(pending.decode(errors="replace")):
-                size = len(self._body)
-        if size > self._limit + 1:  # one line end may be the first half of the blank line
+            frames = self._frames(blocks) if len(blocks) <= self._limit else self._frames_within_limit(blocks)
+        if len(pending) > self._limit and self._too_large(pending):
             frames.append(event_too_large(self._limit))
         return frames
 
     def flush(self) -> list[Frame | End]:
         try:
-            tail = _decode_cut(self._pending)
-            if not self._saw_field(tail):
-                return _whole_body(_decode_cut(self._body or b""))
+            tail = _decode_cut(self._body or self._pending)
         except UnicodeDecodeError as error:
             return [not_utf8(error)]
+        if self._body is not None:
+            return _whole_body(tail)
         frames: list[Frame | End] = []
-        self._read_block(tail.removeprefix("\ufeff" * self._first_block), frames)
+        self._read_block(tail, frames)
         return [
             End(unterminated=frame)
             for frame in frames
             if isinstance(frame, Frame) and frame.data.rstrip().endswith(("}", "[DONE]"))
         ]
+
+    def _look_for_field(self, body: bytearray, chunk: bytes) -> list[Frame | End]:
+        searched = max(0, len(body) - _LONGEST_FIELD_LINE)
+        body += chunk
+        if _FIELD_LINE.search(body, searched, self._limit + 1):
+            self._body = None
+            return self.feed(bytes(body).removeprefix(BOM_UTF8))
+        return [event_too_large(self._limit)] if len(body) > self._limit else []
+
+    def _too_large(self, block: bytes | bytearray) -> bool:
+        # A line end on either side belongs to a blank line.
+        return len(block) - block.startswith(b"\n") - block.endswith(b"\n") > self._limit
 
     def _with_lf_only(self, chunk: bytes) -> bytes:
         if not chunk:
@@ -76,11 +85,6 @@ class SseFramer:
         return (chunk[1:] if second_half else chunk).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
     def _frames(self, blocks: bytes | bytearray) -> list[Frame | End]:
-        if self._first_block:
-            self._first_block = False
-            blocks = blocks.removeprefix(BOM_UTF8)
-        if len(blocks) > self._limit:
-            return self._frames_within_limit(blocks)
         try:
             return self._read(blocks.decode())
         except UnicodeDecodeError as error:
@@ -90,15 +94,13 @@ class SseFramer:
     def _frames_within_limit(self, blocks: bytes | bytearray) -> list[Frame | End]:
         frames: list[Frame | End] = []
         for block in blocks.split(b"\n\n"):
-            if len(block) > self._limit:
+            if self._too_large(block):
                 return [*frames, event_too_large(self._limit)]
             frames += self._frames(block)
         return frames
 
     def _read(self, text: str) -> list[Frame | End]:
         frames: list[Frame | End] = []
-        if self._body is not None and not self._saw_field(text):
-            return frames
         event_lines = self._event_lines
         # Nearly every block is one data line, alone or after an event line that we have seen before.
         for block in text.split("\n\n"):
@@ -136,11 +138,6 @@ class SseFramer:
                 self._id = value
             elif field == "retry" and value.isascii() and value.isdigit() and len(value) < 100:
                 self._retry = int(value)
-
-    def _saw_field(self, text: str) -> bool:
-        if self._body is not None and _FIELD_LINE.search(text.removeprefix("\ufeff" * self._first_block)):
-            self._body = None
-        return self._body is None
 
 
 def _decode_cut(data: bytes | bytearray) -> str:
