@@ -1,0 +1,122 @@
+import re
+
+from msgspec.structs import replace
+
+from rxllm.operators.rewriting import Edit, Rewriting, Shown
+from rxllm.parsing.patterns import Patterns, as_literal_and_regex, compile_patterns
+from rxllm.parsing.redaction import Redactor
+from rxllm.parsing.rewording import Splice
+from rxllm.parsing.scanner import Scanner, Stretch
+from rxllm.protocol.errors import MisuseError
+from rxllm.protocol.events import ContentStart, Event, LoopEnd, Raw, StepEnd, ToolProgress
+from rxllm.protocol.parts import TEXT_PARTS, Part, ToolCall
+from rxllm.protocol.transcript import Transcript
+from rxllm.runtime.stream import Operator, operator
+
+_OBJECT_WITH_KEY = re.compile(r'\s*\{\s*"')
+
+
+def redact(*patterns: Patterns, replacement: str = "[redacted]") -> Operator[Event, Event]:
+    """Replaces every match, in every event. `raw` events are dropped, since they hold text in pieces.
+
+    A string is matched both as literal text and as a regular expression. `replacement` is literal.
+    """
+    if not isinstance(replacement, str):
+        raise MisuseError(f"The replacement is a string, not {type(replacement).__name__}.")
+    redactor = Redactor(compile_patterns(patterns, as_literal_and_regex), replacement)
+    return operator(lambda: _Redacting(redactor))
+
+
+class _Redacting(Rewriting):
+    def __init__(self, redactor: Redactor) -> None:
+        super().__init__()
+        self._redactor = redactor
+
+    def edit(self, start: ContentStart) -> Edit:
+        if start.content_type in TEXT_PARTS:
+            return _Text(self, start, self._redactor)
+        return (_Call if start.content_type == "tool-call" else _Whole)(self, start, self._redactor)
+
+    def rewrite(self, event: Event) -> Event | None:
+        redactor = self._redactor
+        match event:
+            case Raw():
+                return None
+            case ToolProgress():
+                return replace(event, value=redactor.value(event.value))
+            case StepEnd(error=error) if error:
+                message, code = redactor.text(error.message), redactor.optional(error.code)
+                return replace(event, error=replace(error, message=message, code=code))
+            case LoopEnd():
+                return replace(event, detail=redactor.optional(event.detail))
+        return event
+
+    def rewrite_history(self, transcript: Transcript) -> Transcript:
+        clean = self._redactor.message
+        return Transcript(tuple(self.recall(each) or self.remember(each, clean(each)) for each in transcript))
+
+
+class _Whole(Shown):
+    def __init__(self, stage: Rewriting, start: ContentStart, redactor: Redactor) -> None:
+        super().__init__(stage, start)
+        self.redactor = redactor
+
+    def end(self, part: Part) -> None:
+        self.close(self.redactor.part(part))
+
+
+class _Text(_Whole):
+    def __init__(self, stage: Rewriting, start: ContentStart, redactor: Redactor) -> None:
+        super().__init__(stage, start, redactor)
+        self._scanner = Scanner(redactor.patterns)
+        self._splices: list[Splice] = []
+        self._read = 0
+
+    def feed(self, delta: str) -> None:
+        self._show_all(self._scanner.feed(delta))
+
+    def release(self) -> None:
+        self._show_all(self._scanner.feed("", last=True))
+
+    def end(self, part: Part) -> None:
+        self.release()
+        self.close(self.redactor.annotations(self.as_shown(part, *self._splices)))
+
+    def _show_all(self, stretches: list[Stretch]) -> None:
+        for kind, text in stretches:
+            start = self._read
+            self._read += len(text)
+            if kind != "plain":
+                text = self.redactor.replacement if kind == "match" else ""
+                self._splices.append(Splice(start, self._read, len(text)))
+            self.show(text)
+
+
+class _Call(_Whole):
+    def __init__(self, stage: Rewriting, start: ContentStart, redactor: Redactor) -> None:
+        super().__init__(stage, start, redactor)
+        self._json = redactor.json()
+        self._previous = ""
+        self._resent = self._paused = False
+
+    def feed(self, delta: str) -> None:
+        # Arguments that are sent cumulatively hold each beginning of a secret, which no pattern matches.
+        # So from the first sign of that, nothing more is shown until the call is settled.
+        previous, self._previous = self._previous, delta
+        self._resent = delta.startswith(previous) and bool(_OBJECT_WITH_KEY.match(previous))
+        self._paused = self._paused or self._resent
+        if not self._paused:
+            self.show(self._json.feed(delta))
+
+    def release(self) -> None:
+        if not self._paused:
+            self.show(self._json.flush())
+
+    def end(self, part: Part) -> None:
+        assert isinstance(part, ToolCall)
+        if self._resent and part.arguments is None:
+            part = replace(part, arguments_text=self._previous)
+        call = self.redactor.call(part)
+        if call.arguments_text not in (shown := self.text):
+            self.show(call.arguments_text.removeprefix(shown))
+        self.close(self.redactor.annotations(call))

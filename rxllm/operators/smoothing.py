@@ -1,0 +1,171 @@
+"""`smooth` and `coalesce`: they cut the deltas anew, and leave the parts as they are."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from threading import RLock
+
+from reactivex import Observable
+
+from rxllm.operators.rewriting import DELTAS, Edit, Rewriting, Shown
+from rxllm.parsing.units import UNITS, Unit, UnitCutter
+from rxllm.protocol.errors import MisuseError, unknown_name
+from rxllm.protocol.events import ContentStart, Event, StepEnd, ToolCallDelta
+from rxllm.protocol.parts import TEXT_PARTS
+from rxllm.runtime.flow import Cancel
+from rxllm.runtime.stage import Stage
+from rxllm.runtime.stream import Operator, Stream, operator
+
+_BACKLOG = 1024  # events waiting their turn, at which the source is asked to pause
+
+
+def smooth(by: Unit = "word", *, delay: float = 0) -> Operator[Event, Event]:
+    """Makes each delta of text, reasoning or refusal one word or sentence, `delay` seconds or more apart."""
+    if by not in UNITS:
+        raise unknown_name("unit", by, UNITS)
+    if not delay >= 0:
+        raise MisuseError(f"The delay cannot be {delay}.")
+
+    def apply(source: Observable[Event]) -> Stream[Event]:
+        cut = Stream(lambda: _Smoothing(by), source)
+        return Stream(lambda: _Pacing(delay), cut) if delay else cut
+
+    return apply
+
+
+def coalesce(seconds: float = 0.05) -> Operator[Event, Event]:
+    """Joins deltas, so that a part has at most one in each interval. The first after a lull goes at once."""
+    if not seconds > 0:
+        raise MisuseError(f"coalesce needs an interval above 0 seconds, not {seconds}.")
+    return operator(lambda: _Coalescing(seconds))
+
+
+class _Smoothing(Rewriting):
+    def __init__(self, unit: Unit) -> None:
+        super().__init__()
+        self._unit = unit
+
+    def edit(self, start: ContentStart) -> Edit:
+        return _InUnits(self, start, self._unit) if start.content_type in TEXT_PARTS else Shown(self, start)
+
+
+class _InUnits(Shown):
+    def __init__(self, stage: Rewriting, start: ContentStart, unit: Unit) -> None:
+        super().__init__(stage, start)
+        self._cutter = UnitCutter(unit)
+
+    def feed(self, delta: str) -> None:
+        for unit in self._cutter.feed(delta):
+            self.show(unit)
+
+    def release(self) -> None:
+        self.show(self._cutter.flush())
+
+
+class _Interval:
+    """A stage's one timer. `lock` is for a source that emits on another thread, such as a subject."""
+
+    def __init__(self, stage: Stage[Event, Event], seconds: float, elapsed: Callable[[], None]) -> None:
+        self.lock = RLock()
+        self.running = False
+        self._stage, self._seconds, self._elapsed = stage, seconds, elapsed
+        self._cancel: Cancel | None = None
+
+    def begin(self) -> None:
+        if not self._stage.closed:
+            self.running = True
+            self._cancel = self._stage.later(self._seconds, self._fire)
+
+    def cancel(self) -> None:
+        if self._cancel:
+            self._cancel()
+
+    def _fire(self) -> None:
+        with self.lock:
+            self.running = False
+            self._elapsed()
+
+
+class _Pacing(Stage[Event, Event]):
+    def __init__(self, delay: float) -> None:
+        self._interval = _Interval(self, delay, self._drain)
+        self._queue: deque[Event] = deque()
+        self._ending: Callable[[], None] | None = None
+
+    def start(self) -> None:
+        self.on_close(self._interval.cancel)
+        self.on_close(partial(self.flow.release, self))
+        self.connect()
+
+    def on_next(self, event: Event) -> None:
+        with self._interval.lock:
+            self._queue.append(event)
+            self._drain()
+            # A loop must not begin another step before what is downstream has seen this one end.
+            if self._queue and (type(event) is StepEnd or len(self._queue) >= _BACKLOG):
+                self.flow.hold(self)
+
+    def on_completed(self) -> None:
+        self._end_with(self.complete)
+
+    def on_error(self, error: Exception) -> None:
+        self._end_with(partial(self.fail, error))
+
+    def _end_with(self, ending: Callable[[], None]) -> None:
+        with self._interval.lock:
+            self._ending = ending
+            self.guarded(self._drain)
+
+    def _drain(self) -> None:
+        queue = self._queue
+        while queue:
+            kind = type(queue[0])
+            # Once a stop is asked for, what has arrived goes at once.
+            if kind in DELTAS and kind is not ToolCallDelta and not self.flow.interrupt:
+                if self._interval.running:
+                    return
+                self._interval.begin()
+            self.emit(queue.popleft())
+        self.flow.release(self)
+        if self._ending:
+            self._ending()
+
+
+class _Coalescing(Rewriting):
+    def __init__(self, seconds: float) -> None:
+        super().__init__()
+        self.interval = _Interval(self, seconds, self.release_all)
+
+    def start(self) -> None:
+        self.on_close(self.interval.cancel)
+        self.connect()
+
+    def edit(self, start: ContentStart) -> Edit:
+        return _Batched(self, start)
+
+    def on_next(self, event: Event) -> None:
+        with self.interval.lock:
+            super().on_next(event)
+
+    def release_all(self) -> None:
+        with self.interval.lock:
+            super().release_all()
+
+
+class _Batched(Shown):
+    def __init__(self, stage: _Coalescing, start: ContentStart) -> None:
+        super().__init__(stage, start)
+        self._interval = stage.interval
+        self._held: list[str] = []
+
+    def feed(self, delta: str) -> None:
+        self._held.append(delta)
+        if not self._interval.running:
+            self.release()
+
+    def release(self) -> None:
+        if self._held:
+            held, self._held = self._held, []
+            if not self._interval.running:
+                self._interval.begin()
+            self.show("".join(held))

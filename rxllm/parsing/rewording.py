@@ -1,0 +1,40 @@
+"""Changes the text of a finished part, and keeps what else it holds true."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rxllm.protocol.parts import Citation, Part, Reasoning, Refusal, Text
+
+
+class Splice(NamedTuple):
+    """The old text from `start` to `end` gave way to `length` characters."""
+
+    start: int
+    end: int
+    length: int = 0
+
+
+def reworded(part: Part, text: str, splices: Sequence[Splice] = ()) -> Part:
+    if not isinstance(part, Text | Reasoning | Refusal) or text == part.text:
+        return part
+    if isinstance(part, Text):
+        moved = (_moved(citation, splices) for citation in part.citations)
+        return replace(part, text=text, citations=tuple(filter(None, moved)))
+    # A signature no longer fits, and encrypted content and provider data may hold the old text.
+    return type(part)(text)
+
+
+def _moved(citation: Citation, splices: Sequence[Splice]) -> Citation | None:
+    """`None` if all of the text that it cites is gone."""
+    if citation.start is None or citation.end is None:
+        return citation
+    start, end = citation.start, citation.end
+    for splice in reversed(splices):
+        growth = splice.length - (splice.end - splice.start)
+        start = start + growth if start >= splice.end else min(start, splice.start)
+        end = max(end, splice.end) + growth if end > splice.start else end
+    return (
+        None if start == end and citation.start != citation.end else replace(citation, start=start, end=end)
+    )
