@@ -5,13 +5,15 @@ from argparse import ArgumentParser, Namespace
 
 import msgspec
 
-from rxllm import sinks
 from rxllm.pipelines.pipeline import Pipeline
 from rxllm.protocol.errors import MisuseError, StreamError
 from rxllm.protocol.events import StepEnd
 from rxllm.protocol.json import dumps
 from rxllm.protocol.messages import Message
+from rxllm.protocol.transcript import Transcript
+from rxllm.sinks.display import display
 from rxllm.sinks.terminal import escaped_json, printable
+from rxllm.sinks.timeline import Timeline
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,16 +25,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     pipeline = Pipeline.from_file(options.spec)
     if options.check:
-        print(pipeline)
+        _print(str(pipeline))
         return 0
     if not pipeline.has_source:
         raise MisuseError(f'{options.spec} has no "source", so there is nothing to run.')
-    pipeline = pipeline.with_default_sink(sinks.terminal())
+    pipeline = pipeline.with_default_sink(display)
     value = pipeline.run(_prompt(options.prompt, pipeline.needs_input))
     if pipeline.sink_name not in ("terminal", "display"):
-        print(_printed(value))
-    if isinstance(value, StepEnd) and value.error:
-        raise StreamError(value.error)
+        _print(_as_text(value))
+    for end in value.values() if isinstance(value, dict) else [value]:
+        if isinstance(end, StepEnd) and end.error:
+            raise StreamError(end.error)
     return 0
 
 
@@ -47,9 +50,18 @@ def _prompt(words: list[str], needed: bool) -> str | None:
     return prompt or None
 
 
-def _printed(value: object) -> str:
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _as_text(value: object) -> str:
     if isinstance(value, Message):
         return printable(value.text or value.refusal)
+    if isinstance(value, Timeline):
+        return value.svg
+    if isinstance(value, Transcript):
+        return escaped_json(value.to_json().encode())
     try:
         return escaped_json(msgspec.json.format(dumps(value)))
     except TypeError:  # a user's own sink may give anything

@@ -4,11 +4,11 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 from typing import Any, NoReturn
 
-from rxllm import sinks
 from rxllm.pipelines.pipeline import Pipeline
 from rxllm.pipelines.specs.places import SpecError
 from rxllm.pipelines.specs.text import looks_like_toml
 from rxllm.protocol.errors import MisuseError, StreamError
+from rxllm.sinks.display import display, last_displayed
 
 _HELP = """Runs the YAML or TOML spec in this cell, and shows the answer as it arrives.
 
@@ -50,12 +50,13 @@ def _run(options: Namespace, cell: str, variables: dict[str, Any]) -> Any:
         raise _BadLine(f"There is no variable named {options.input}.")
     if pipeline.needs_input and not options.input:
         raise _BadLine('Give the source an "input", or name a variable with -i.')
-    pipeline = pipeline.with_default_sink(sinks.terminal())
+    pipeline = pipeline.with_default_sink(display)
     try:
         value = pipeline.run(variables.get(options.input))
-    except StreamError as error:
+    except (StreamError, KeyboardInterrupt) as error:
         if options.output:  # or else the answer of an earlier run would pass for this one's
-            variables[options.output] = error.partial
+            shown = last_displayed() if pipeline.sink_name == "display" else None
+            variables[options.output] = error.partial if isinstance(error, StreamError) else shown
         raise
     if options.output:
         variables[options.output] = value

@@ -1,7 +1,6 @@
 """`Pipeline`: a chain of operators as a value, which can be run, composed, drawn, loaded and dumped."""
 
-from collections.abc import Callable, Generator, Mapping
-from inspect import unwrap
+from collections.abc import Callable, Generator, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, Generic, TypeVar, overload
@@ -9,13 +8,15 @@ from typing import Any, Generic, TypeVar, overload
 from reactivex import Observable
 
 from rxllm.pipelines.specs import diagram, text
-from rxllm.pipelines.specs.calls import Call, chosen_input, made, prompted
+from rxllm.pipelines.specs.calls import Call, chosen_input, item_types, made, prompted, within
+from rxllm.pipelines.specs.entries import check_fit
 from rxllm.pipelines.specs.places import Place, SpecError
-from rxllm.pipelines.specs.reader import check_fit, read_spec
+from rxllm.pipelines.specs.reader import read_spec
 from rxllm.pipelines.specs.registry import entry_of
 from rxllm.pipelines.specs.writer import is_sink, name_of, write_entry, write_spec
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.transcript import Input, normalize
+from rxllm.runtime.naming import origin, unnamed
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Stream
 
@@ -41,8 +42,6 @@ class Pipeline(Generic[In, Out]):
     With a `source` it runs by itself. That is an observable, or a function from the input to one, such as
     `partial(sources.chat, model)`.
     """
-
-    __slots__ = ("_operators", "_source")
 
     @overload
     def __init__(self: "Pipeline[T, R]", a: _Op[T, R], /, *, source: Source | None = None) -> None: ...
@@ -101,7 +100,7 @@ class Pipeline(Generic[In, Out]):
             source = call
         parts: list[Any] = []
         for part in operators:
-            if isinstance(part, Pipeline):
+            if isinstance(part, Pipeline) and not origin(part):  # a registered one keeps its name
                 if part._source is not None:
                     if parts or source is not None:
                         raise MisuseError("A pipeline that has a source can only come first.")
@@ -159,20 +158,20 @@ class Pipeline(Generic[In, Out]):
     def needs_input(self) -> bool:
         """Whether it must be given an input to run."""
         inputs = _inputs(self._source)
-        return callable(self._source) or (bool(inputs) and _first(inputs) is None)
+        return callable(self._source) or (bool(inputs) and all(input is None for input in inputs))
 
     @property
     def sink_name(self) -> str | None:
         return next((name_of(part) for part in self._operators if is_sink(part)), None)
 
-    def with_default_sink(self, sink: _Op[Any, Any]) -> "Pipeline[In, Any]":
-        """This pipeline if it has a sink, or else one that ends in `sink`."""
+    def with_default_sink(self, sink: Callable[[], _Op[Any, Any]]) -> "Pipeline[In, Any]":
+        """This pipeline if it has a sink, or else one that ends in `sink()`."""
         if self.sink_name:
             return self
-        last, after = Call.of((self._source, *self._operators)[-1]), Call.of(sink)
-        if last and after:
-            check_fit(last, after, Place() / "sink")
-        return self | sink
+        ending: Any = Call(unnamed(sink), {})
+        if last := Call.of((self._source, *self._operators)[-1]):
+            check_fit(last, item_types(ending.function)[0], ending.name, Place() / "sink")
+        return Pipeline(self, ending)
 
     def stream(self, input: Input | None = None) -> Stream[Out]:
         """The source piped through the rest. `input` replaces the source's own, and that of its fallbacks."""
@@ -181,6 +180,11 @@ class Pipeline(Generic[In, Out]):
             raise MisuseError("This pipeline has no source. Give it one, or use it as source.pipe(pipeline).")
         if not isinstance(input, str | None):
             input = normalize(input)  # several sources may read it, and an iterator can be read but once
+        if input is not None and any(isinstance(each, Stream) for each in within([source, self._operators])):
+            raise MisuseError(
+                "A stream in this pipeline is already bound to its input, as after .pipe(...). "
+                "Make the source a function of the input."
+            )
         if callable(source):
             return self._applied(source(chosen_input(input)), input)
         inputs = _inputs(source)
@@ -246,7 +250,8 @@ def _inputs(source: object) -> list[Input | None]:
 
 
 def _first(inputs: list[Input | None]) -> Input | None:
-    return next((input for input in inputs if input is not None), None)
+    """An iterator does not count: its source has used it up."""
+    return next((input for input in inputs if not isinstance(input, Iterator | None)), None)
 
 
 def _checked(part: object) -> object:
@@ -257,7 +262,7 @@ def _checked(part: object) -> object:
             f"A pipeline is made of operators, not of a {type(part).__name__}. "
             "Load a spec with Pipeline.from_dict, from_yaml, from_toml or from_file."
         )
-    if callable(part) and entry_of(unwrap(part)):
+    if callable(part) and entry_of(unnamed(part)):
         raise MisuseError(f"Call {name_of(part)} to make its operator: {name_of(part)}().")
     return part
 

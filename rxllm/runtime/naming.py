@@ -16,6 +16,8 @@ Origin = tuple[Callable[..., Any], tuple[Any, ...], Mapping[str, Any]]
 def named(function: Callable[P, T]) -> Callable[P, T]:
     """The same function, whose results know their `origin`."""
 
+    function = unnamed(function)
+
     @wraps(function)
     def noting(*args: P.args, **kwargs: P.kwargs) -> T:
         made = function(*args, **kwargs)
@@ -23,7 +25,14 @@ def named(function: Callable[P, T]) -> Callable[P, T]:
             vars(made)["_rxllm_origin"] = function, args, kwargs
         return made
 
+    vars(noting)["_rxllm_named"] = noting  # itself, because `wraps` copies this mark to any outer decorator
     return noting
+
+
+def unnamed(function: Callable[P, T]) -> Callable[P, T]:
+    """Takes off `named`, and no other decorator."""
+    ours = getattr(function, "_rxllm_named", None) is function
+    return vars(function)["__wrapped__"] if ours else function
 
 
 def name_exports(namespace: dict[str, Any], names: Iterable[str]) -> None:

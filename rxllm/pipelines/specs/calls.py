@@ -1,16 +1,16 @@
 """A call as a value: a function, and its options by name. A spec is a tree of these."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from inspect import Parameter, signature, unwrap
+from inspect import Parameter, signature
 from typing import Any, Unpack, get_args, get_origin, get_type_hints
 
 from reactivex import Observable
 
 from rxllm.protocol.errors import MisuseError
-from rxllm.protocol.transcript import Input
-from rxllm.runtime.naming import origin
+from rxllm.protocol.transcript import Input, Transcript
+from rxllm.runtime.naming import origin, unnamed
 
 Function = Callable[..., Any]
 
@@ -19,6 +19,10 @@ Function = Callable[..., Any]
 class Call:
     function: Function
     options: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
 
     @staticmethod
     def of(value: object) -> "Call | None":
@@ -31,12 +35,12 @@ class Call:
         if found is None:
             return None
         function, args, kwargs = found
-        return Call(unwrap(function), {**signature(function).bind_partial(*args).arguments, **kwargs})
+        return Call(unnamed(function), {**signature(function).bind_partial(*args).arguments, **kwargs})
 
     def make(self, input: Input | None = None, fallback: Input | None = None) -> Any:
         """Calls it. `input` replaces that of every source within, and `fallback` serves those with none."""
         options = {name: made(value, input, fallback) for name, value in self.options.items()}
-        if "input" in parameters(self.function):
+        if takes_input(self.function):
             options["input"] = chosen_input(input, options.get("input"), fallback)
         args = []
         for name, each in signature(self.function).parameters.items():
@@ -60,15 +64,27 @@ def made(value: Any, input: Input | None = None, fallback: Input | None = None) 
     return value
 
 
+def within(value: object) -> Iterator[object]:
+    """A value and all that its options hold, each as its call where that is known."""
+    if isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from within(item)
+    elif (isinstance(value, Call) or origin(value)) and (call := Call.of(value)):
+        yield call
+        yield from within([item for name, item in call.options.items() if name != "input"])
+    else:
+        yield value
+
+
 def prompted(value: object) -> list[Call]:
     """The calls within a value that take an input."""
-    if isinstance(value, list | tuple | dict):
-        items = value.values() if isinstance(value, dict) else value
-        return [call for item in items for call in prompted(item)]
-    call = Call.of(value)
-    if call is None or (isinstance(value, partial) and not origin(value)):  # the latter is a callback
-        return []
-    return [call] if "input" in parameters(call.function) else prompted(dict(call.options))
+    return [each for each in within(value) if isinstance(each, Call) and takes_input(each.function)]
+
+
+def takes_input(function: Function) -> bool:
+    """By type as well as name: `Rates` has an `input` too."""
+    parameter = parameters(function).get("input")
+    return parameter is not None and Transcript in get_args(parameter.annotation)
 
 
 def chosen_input(*candidates: Input | None) -> Input:
@@ -120,7 +136,7 @@ def item_type(hint: Any) -> Any:
 
 
 def _hints(function: Any) -> dict[str, Any]:
-    constructor = isinstance(function, type) and not function.__annotations__
+    constructor = isinstance(function, type) and not getattr(function, "__annotations__", None)
     try:
         return get_type_hints(function.__init__ if constructor else function)
     except (NameError, TypeError):  # a name imported only for type checkers, or a callable object

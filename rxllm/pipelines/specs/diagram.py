@@ -1,7 +1,9 @@
 """Draws a pipeline, as text and as HTML. Options are shown only where they are known to hold no key."""
 
+import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from pathlib import PurePath
 from typing import NamedTuple
 
 from rxllm.catalog.model import Model
@@ -14,7 +16,7 @@ from rxllm.protocol.transcript import Transcript
 from rxllm.sinks.terminal import printable
 from rxllm.tools import Tool
 
-_WIDEST = 120
+_WIDEST = 300
 
 # The text takes the page's colour and the fills are translucent, so one set of styles suits every theme.
 _COLOURS = {"source": "46,160,110", "operator": "70,130,220", "sink": "215,130,40"}
@@ -47,14 +49,17 @@ def _box(role: str, part: object) -> Box:
 
 
 def _shown_options(call: Call) -> dict[str, str]:
-    return _shown_items(given_options(call))
+    shown = _shown_items(given_options(call))
+    if call.name == "redact":  # a pattern may be the secret itself
+        shown["patterns"] = "..."
+    elif call.name == "fake":
+        shown["replies"] = f"<{len(call.options.get('replies', ()))} scripted>"
+    return shown
 
 
 def _shown_items(items: Mapping[object, object] | dict[str, object]) -> dict[str, str]:
     return {
-        printable(str(name)): "..."
-        if name in guards.CONNECTION or guards.is_secret(str(name))
-        else _shown(value)
+        printable(str(name)): "..." if guards.is_secret(str(name)) else _shown(value)
         for name, value in items.items()
     }
 
@@ -68,8 +73,10 @@ def _shown(value: object) -> str:
         return repr(value if len(value) <= 60 else value[:57] + "...")
     if value is None or isinstance(value, int | float | Decimal):
         return str(value)
-    if isinstance(value, guards.LocalPath):
-        return _shown(value.text)
+    if isinstance(value, guards.LocalPath | PurePath):
+        return _shown(str(value) if isinstance(value, PurePath) else value.text)
+    if isinstance(value, re.Pattern):
+        return f"regex({_shown(value.pattern)})"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_shown, value[:_WIDEST]))}]"
     if isinstance(value, Mapping):

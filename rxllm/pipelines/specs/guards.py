@@ -7,6 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from rxllm.catalog.models import default_models
 from rxllm.protocol.errors import MisuseError
+from rxllm.sources import secrets
 
 # A body field can redirect a request too: gateways such as LiteLLM obey an `api_base` in it.
 CONNECTION = frozenset(
@@ -17,15 +18,18 @@ USE_A_NAMED_MODEL = (
     'add it with rxllm.default_models.add(model), and name it as "provider/id".'
 )
 
-_SECRET = re.compile(
-    r"(^|[_-])(api_?key|secrets?|password|token|credentials?|authorization|headers)$|[_-]key$", re.IGNORECASE
-)
+_KEY_LIKE = re.compile(r"[\w-]{20}", re.ASCII)
 # Some wires put the id in the URL, where "..", "?", "#" or "%" would lead elsewhere.
 _MODEL_NAME = re.compile(r"[\w@~][\w.:@+-]*(/[\w@~][\w.:@+-]*)*", re.ASCII)
 
 
 def is_secret(name: str) -> bool:
-    return bool(_SECRET.search(name))
+    return name in CONNECTION or secrets.is_secret(name)
+
+
+def spells_a_key(pattern: str) -> bool:
+    """Whether a pattern to redact may be the very secret, and not a description of it."""
+    return bool(_KEY_LIKE.search(pattern))
 
 
 def check_model_name(name: str) -> None:
@@ -40,12 +44,16 @@ class LocalPath(os.PathLike[str]):
 
     text: str
     folder: Path
+    option: str | int
 
     def __fspath__(self) -> str:
         written, folder = PureWindowsPath(self.text), self.folder.resolve()  # Windows knows both separators
         path = Path(os.path.realpath(folder.joinpath(*written.parts)))
         if written.anchor or written.is_reserved() or not path.is_relative_to(folder):
             raise MisuseError(f"{self.text!r} is outside the spec's folder. Give a path relative to it.")
-        if self.text.startswith("~") or any(part.startswith(".") for part in path.relative_to(folder).parts):
+        if self.option == "record" and path.suffix != ".jsonl":  # so that it creates no script or setting
+            raise MisuseError("The name of a recording that a spec writes ends in .jsonl.")
+        hidden = [part for part in path.relative_to(folder).parts if part.startswith(".")]
+        if self.text.startswith("~") or any("cache" not in part for part in hidden):
             raise MisuseError(f"{self.text!r} is a hidden or home path, which a spec cannot use.")
         return str(path)

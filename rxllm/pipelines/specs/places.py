@@ -10,11 +10,12 @@ from rxllm.protocol.errors import MisuseError, RxllmError
 
 Keys = tuple[str | int, ...]
 
-# What word processors and web pages put in place of the characters that a parser needs.
+# What comes along when a spec is pasted from a word processor or a web page.
 _LOOKALIKES = {
     "[\u2018\u2019\u201c\u201d\u201e]": "Replace the curly quotes with straight ones.",
     "[\xa0\u2007\u202f\u3000\u200b]": "Replace the non-breaking or invisible spaces with ordinary ones.",
     "[\u2013\u2014\u2212]": "Replace the long dash with a hyphen.",
+    "(?m)^```": "Remove the Markdown fence.",
 }
 
 
@@ -46,6 +47,10 @@ class Place:
     def inside(self, name: str) -> "Place":
         """Under an entry's name, which a path such as `operators[2].max_retries` leaves out."""
         return replace(self, keys=(*self.keys, name))
+
+    def unwritten(self, name: str) -> "Place":
+        """At an option whose name the short form leaves out."""
+        return replace(self / name, keys=self.keys)
 
     def error(self, why: object, text: object = "") -> SpecError:
         """`text` is what was written there. It is searched for characters that only look right."""

@@ -1,48 +1,109 @@
 """All that a spec can name. It is an allow-list: a function that takes an address, say, is not on it."""
 
-from collections.abc import Callable
-from inspect import unwrap
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, ParamSpec, TypeVar
+
+from reactivex import Observable
 
 from rxllm import operators as ops
 from rxllm import sinks, sources
+from rxllm.operators.budget import Budget
 from rxllm.operators.decoding import decode
+from rxllm.operators.partial_json import partial_json
+from rxllm.operators.redact import redact
+from rxllm.operators.smoothing import coalesce, smooth
+from rxllm.operators.stop_at import stop_at
+from rxllm.operators.think_tags import split_think_tags
+from rxllm.pipelines.agent.compaction import Compaction
+from rxllm.pipelines.agent.conditions import cost_limit, step_limit, tool_called
+from rxllm.pipelines.agent.loop import loop
 from rxllm.pipelines.specs.calls import Function
-from rxllm.protocol.errors import MisuseError
-from rxllm.runtime.naming import named
+from rxllm.protocol.errors import ErrorInfo, MisuseError
+from rxllm.protocol.events import Event
+from rxllm.protocol.parts import Reasoning, Refusal, ToolCall
+from rxllm.protocol.usage import Usage
+from rxllm.runtime.naming import named, unnamed
+from rxllm.sinks.display import display
+from rxllm.sinks.rows import rows
+from rxllm.sinks.timeline import timeline
+from rxllm.sources.replay import recorded, replay
 from rxllm.tools import Tool
 
 P = ParamSpec("P")
 T = TypeVar("T")
 F = TypeVar("F", bound=Function)
 
-Role = Literal["source", "operator", "sink", "model"]
+Role = Literal["source", "operator", "sink", "model", "condition"]
+
+
+def pipe(
+    source: Observable[Event | bytes], operators: list[Callable[[Observable[Any]], Observable[Any]]]
+) -> Observable[Event]:
+    """A source with operators of its own, such as one stream of a `compare`."""
+    piped: Observable[Event] = source.pipe(*operators)
+    return piped
+
+
+def tool_call(name: str, arguments: Mapping[str, Any] | None = None) -> ToolCall:
+    return ToolCall("", name, dict(arguments or {}))
 
 
 def _by_name(*functions: Function) -> dict[str, Function]:
-    return {function.__name__: unwrap(function) for function in functions}
+    return {function.__name__: unnamed(function) for function in functions}
 
 
 FUNCTIONS: dict[Role, dict[str, Function]] = {
-    "source": _by_name(sources.chat, sources.from_file),
+    "source": _by_name(sources.chat, loop, pipe, replay, sources.compare, sources.from_file, sources.hedge),
     "operator": _by_name(
+        coalesce,
         decode,
+        partial_json,
+        redact,
+        smooth,
+        split_think_tags,
+        stop_at,
         ops.accumulate_cost,
         ops.assemble,
+        ops.broadcast,
+        ops.budget,
         ops.check_protocol,
         ops.fallback,
         ops.parse_wire,
         ops.retry,
+        ops.run_tools,
         ops.snapshots,
         ops.sse_decode,
         ops.take_until_compaction,
         ops.timeout,
         ops.track_tool_calls,
     ),
-    "sink": _by_name(sinks.final_message, sinks.result, sinks.terminal),
-    "model": _by_name(sources.fake),
+    "sink": _by_name(
+        display,
+        rows,
+        timeline,
+        sinks.final_message,
+        sinks.output,
+        sinks.result,
+        sinks.results,
+        sinks.terminal,
+        sinks.transcript,
+    ),
+    "model": _by_name(sources.fake, recorded),
+    "condition": _by_name(cost_limit, step_limit, tool_called),
 }
 TOOLS: dict[str, Tool] = {}
+
+# The classes, apart from structs, that a spec gives as a mapping of their options.
+SETTINGS = (Budget, Compaction)
+
+# What a reply of `fake` can hold, apart from text.
+SCRIPTED: dict[str, Function] = {
+    "reasoning": Reasoning,
+    "refusal": Refusal,
+    "tool_call": tool_call,
+    "usage": Usage,
+    "error": ErrorInfo,
+}
 
 _BUILT_IN = frozenset(name for functions in FUNCTIONS.values() for name in functions)
 
@@ -71,7 +132,7 @@ def _register(role: Role, function: Callable[P, T], name: str | None) -> Callabl
     name = name or getattr(function, "__name__", "")
     if name in _BUILT_IN or not name.replace("-", "_").isidentifier():
         raise MisuseError(f"{name!r} is built in, or is not a name. Give another: name=...")
-    FUNCTIONS[role][name] = unwrap(function)  # a cell that is run again replaces its own
+    FUNCTIONS[role][name] = unnamed(function)  # a cell that is run again replaces its own
     return named(function)
 
 

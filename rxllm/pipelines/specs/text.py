@@ -121,14 +121,15 @@ def parse_yaml(text: str, place: Place) -> tuple[Any, Place]:
         line = error.problem_mark.line + 1
         if error.context_mark and "while scanning" in error.context:  # where the open quote or key began
             line = error.context_mark.line + 1
-        why = f"This is not YAML: {error.problem}."
+        why, written = f"This is not YAML: {error.problem}.", _line(text, line)
         if "\\t" in why:
             why = "YAML does not allow a tab here. Use spaces."
         elif "mapping values" in why:
             why += ' Check the indentation, and put text that holds ": " in quotes.'
+            written += _line(text, line - 1)  # a key there that was read as text runs on into this line
         elif "block end" in why:
             why += " Check the indentation and the quotes."
-        raise _on_line(place, line).error(why, _line(text, line)) from None
+        raise _on_line(place, line).error(why, written) from None
     except yaml.reader.ReaderError as error:
         at = _on_line(place, text.count("\n", 0, error.position) + 1)
         raise at.error(f"YAML does not allow the character U+{error.character:04X}.") from None

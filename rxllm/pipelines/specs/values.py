@@ -1,6 +1,6 @@
 """Single values of a spec, and the words for what was expected and what was found."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from os import PathLike
 from pathlib import PurePath
@@ -9,29 +9,12 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
-from rxllm.pipelines.specs.calls import Function
 from rxllm.pipelines.specs.places import Place
-from rxllm.protocol.errors import ErrorInfo, unknown_name
-from rxllm.protocol.events import Event
-from rxllm.protocol.parts import Reasoning, Refusal, ToolCall
-from rxllm.protocol.usage import Usage
+from rxllm.protocol.errors import unknown_name
+from rxllm.protocol.events import Event, Labelled
 
 _SCALARS = {bool: "true or false", int: "a whole number", float: "a number", Decimal: "a number", str: "text"}
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
-
-
-def tool_call(name: str, arguments: Mapping[str, Any] | None = None) -> ToolCall:
-    return ToolCall("", name, dict(arguments or {}))
-
-
-# What a reply of `fake` can hold, apart from text.
-SCRIPTED: dict[str, Function] = {
-    "reasoning": Reasoning,
-    "refusal": Refusal,
-    "tool_call": tool_call,
-    "usage": Usage,
-    "error": ErrorInfo,
-}
 
 
 def alternatives(annotation: Any) -> list[Any]:
@@ -84,4 +67,6 @@ def describe_items(annotation: Any) -> str:
         return ""
     if {*get_args(Event)} <= {*options}:
         return "events"
-    return str(options[0].__name__) if len(options) <= 2 else "fragments"
+    if len(options) > 2:
+        return "fragments"
+    return "labelled events" if options == [Labelled] else str(options[0].__name__)

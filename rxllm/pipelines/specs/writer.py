@@ -1,9 +1,12 @@
 """From a pipeline's parts to the data of a spec."""
 
+import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from inspect import getclosurevars
 from os import PathLike
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from msgspec import Struct
@@ -11,12 +14,12 @@ from reactivex import Observable
 
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
+from rxllm.operators.budget import Budget
 from rxllm.pipelines.specs import guards
 from rxllm.pipelines.specs.calls import Call, parameters
 from rxllm.pipelines.specs.places import Place
 from rxllm.pipelines.specs.reader import VERSION
-from rxllm.pipelines.specs.registry import TOOLS, entry_of
-from rxllm.pipelines.specs.values import SCRIPTED
+from rxllm.pipelines.specs.registry import SCRIPTED, SETTINGS, TOOLS, entry_of
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import Text, ToolCall
 from rxllm.protocol.transcript import Transcript
@@ -55,6 +58,8 @@ def write_entry(part: object, place: Place) -> Any:
             "pipelines.register_operator."
         )
     options = _options(call, place)
+    if entry[1] == "redact" and guards.spells_a_key(str(options.get("patterns"))):
+        raise (place / "patterns").error("This spells out what may be a key, and keys are never dumped.")
     return {entry[1]: options} if options else entry[1]
 
 
@@ -64,6 +69,8 @@ def name_of(part: object) -> str:
     if call and (entry := entry_of(call.function)):
         return entry[1]
     function = call.function if call else part
+    if isinstance(function, FunctionType) and function.__module__.startswith("reactivex."):
+        function = getclosurevars(function).nonlocals.get("fun", function)  # RxPY's operators are curried
     name: str = getattr(function, "__qualname__", type(function).__name__)
     return name.replace(".<locals>", "").rpartition(".")[2].strip("_<>")
 
@@ -87,8 +94,11 @@ def _is_default(value: object, default: object) -> bool:
 
 def construction_of(value: object) -> Call | None:
     """The call that would make a value of one of our settings classes."""
-    if isinstance(value, Struct):
-        return Call(type(value), {name: getattr(value, name) for name in parameters(type(value))})
+    if isinstance(value, Budget):
+        return Call(Budget, {value.unit: value.limit, "rates": value.rates})
+    if isinstance(value, (Struct, *SETTINGS)):
+        kind: Any = type(value)
+        return Call(kind, {name: getattr(value, name) for name in parameters(kind)})
     return value if isinstance(value, Call) and isinstance(value.function, type) else None
 
 
@@ -109,6 +119,12 @@ def _refuse_secret(name: str, place: Place) -> None:
 def _data(value: Any, place: Place) -> Any:
     if value is None or type(value) in (str, int, float, bool):
         return value
+    if isinstance(value, re.Pattern) and re.compile(value.pattern) == value:
+        return {"regex": value.pattern}
+    if isinstance(value, re.Pattern):
+        raise place.error("Put the flags in the pattern, as in (?i), so that it can be dumped.")
+    if isinstance(value, Decimal) and value.is_finite() and value == int(value):
+        return int(value)
     if isinstance(value, Decimal):
         return float(value) if Decimal(str(float(value))) == value else str(value)
     if isinstance(value, PathLike):
