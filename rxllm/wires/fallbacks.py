@@ -4,10 +4,8 @@ from typing import Any
 
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.parts import File
-from rxllm.wires.history import media_type_of
+from rxllm.wires.media import plain_text_of
 from rxllm.wires.request import Request
-
-_TEXT_SUBTYPES = ("json", "xml", "yaml", "javascript", "toml")
 
 
 def function_tools(request: Request) -> list[dict[str, Any]]:
@@ -25,8 +23,8 @@ def function_tools(request: Request) -> list[dict[str, Any]]:
 
 def file_as_text(file: File) -> str:
     """For an API that takes no files."""
-    name, media_type = file.name or file.url or "file", media_type_of(file)
-    if file.data is None or not (media_type.startswith("text/") or media_type.endswith(_TEXT_SUBTYPES)):
-        raise MisuseError(f"This API reads only text files given as `data`, not {name!r} ({media_type}).")
-    text = file.data.decode(errors="replace")
+    text = plain_text_of(file)
+    if text is None:
+        name = file.name or file.url or file.media_type
+        raise MisuseError(f"This API reads only text files given as `data`, not {name!r}.")
     return f"{file.name}:\n{text}" if file.name else text

@@ -179,7 +179,7 @@ def test_history():
             "tool_plan": "I will look.",
             "tool_calls": [{"id": "tide_a", "type": "function", "function": function}],
         },
-        {"role": "tool", "tool_call_id": "tide_a", "content": "(empty)"},
+        {"role": "tool", "tool_call_id": "tide_a", "content": "(no output)"},
         {
             "role": "user",
             "content": [

@@ -10,6 +10,7 @@ from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import Citation, File, Image, ProviderPart, Reasoning, Text, ToolCall, ToolResult
 from rxllm.protocol.usage import Usage
 from rxllm.wires import get_wire
+from rxllm.wires.request import OutputSchema
 from tests.support.bodies import DONE, sse
 from tests.support.shared import files
 from tests.support.streams import collect, decoding, of_type
@@ -289,6 +290,12 @@ def test_every_option():
     }
 
 
+def test_a_schema_is_strict_where_it_can_be():
+    schema = CITY | {"required": ["city"]}
+    format = encoded(WIRE, HELLO, output=OutputSchema("place", schema))["text"]["format"]
+    assert (format["schema"], format["strict"]) == (schema | {"additionalProperties": False}, True)
+
+
 def test_what_depends_on_the_model_or_server():
     assert "include" not in encoded(WIRE, HELLO, model="gpt-4.1")
     assert "include" not in encoded(WIRE, HELLO, dialect={"encrypted_reasoning": False})
@@ -343,6 +350,13 @@ def test_a_turn_that_was_cut_does_not_end_in_reasoning():
     assert sent_back(read(done(SAID), done(THOUGHT, 1)).message) == [BARE_SAID | {"phase": "commentary"}]
 
 
+def test_a_part_that_is_not_text_is_kept_and_does_not_go_back():
+    audio = {"type": "output_audio", "data": "d2F2"}
+    message = read(done(SAID, content=[*SAID["content"], audio]), ending()).message
+    assert message.content[1] == ProviderPart("content_part", audio)
+    assert sent_back(message) == [SAID]
+
+
 def test_a_generated_image():
     item = {"type": "image_generation_call", "id": "ig_1", "status": "completed", "result": "cG5n"}
     message = read(done(item, status="generating", output_format="webp"), ending()).message
@@ -361,9 +375,15 @@ def test_another_kind_of_call_goes_back_only_with_its_answer():
 
 
 def test_images_and_files():
-    parts = Image(b"png", "image/png"), File(b"pdf", "application/pdf"), File(url="https://example.com/a.pdf")
+    parts = (
+        Image(b"png", "image/png"),
+        File(b"a,b", "text/csv"),
+        File(b"pdf", "application/pdf"),
+        File(url="https://example.com/a.pdf"),
+    )
     blocks = [
         {"type": "input_image", "image_url": "data:image/png;base64,cG5n", "detail": "auto"},
+        {"type": "input_text", "text": "a,b"},
         {"type": "input_file", "filename": "file.pdf", "file_data": "data:application/pdf;base64,cGRm"},
         {"type": "input_file", "file_url": "https://example.com/a.pdf"},
     ]

@@ -8,7 +8,7 @@ from msgspec import Struct
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, ProviderPart, Text, ToolCall
 from rxllm.wires.fallbacks import file_as_text, function_tools
-from rxllm.wires.history import sendable, url_of
+from rxllm.wires.history import NO_OUTPUT, sendable, url_of
 from rxllm.wires.request import HttpRequest, Request, present
 
 
@@ -58,7 +58,7 @@ def _messages(message: Message) -> list[dict[str, Any]]:
         return [_user(message.content)]
     results = message.tool_results
     answers = [
-        {"role": "tool", "tool_call_id": r.call_id, "content": r.content or "(empty)"} for r in results
+        {"role": "tool", "tool_call_id": r.call_id, "content": r.content or NO_OUTPUT} for r in results
     ]
     attachments = [part for result in results for part in result.attachments]
     return [*answers, _user(attachments)] if attachments else answers

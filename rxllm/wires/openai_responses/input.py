@@ -8,7 +8,9 @@ from collections.abc import Hashable, Sequence
 
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, ProviderPart, Reasoning, Text, ToolCall, ToolResult
+from rxllm.wires.fallbacks import file_as_text
 from rxllm.wires.history import base64_of, url_of
+from rxllm.wires.media import plain_text_of
 from rxllm.wires.openai_responses.items import Json
 from rxllm.wires.openai_responses.tools import needs_answer
 from rxllm.wires.request import present
@@ -45,6 +47,8 @@ def _block(part: Text | Image | File) -> Json:
         return {"type": "input_image", "image_url": url_of(part), "detail": "auto"}
     if part.url:
         return {"type": "input_file", "file_url": part.url}
+    if plain_text_of(part) is not None:  # not every server takes these as files
+        return _block(Text(file_as_text(part)))
     return {"type": "input_file", "filename": part.name or _file_name(part), "file_data": url_of(part)}
 
 
@@ -65,7 +69,7 @@ def _result(result: ToolResult) -> Json:
 def _assistant(message: Message, answered: set[str | None]) -> list[Json]:
     groups = _by_item(message.content)
     items = [item for parts in groups if (item := _item(parts, answered))]
-    if len(items) == len(groups) and message.status in ("completed", None):
+    if len(items) == len(groups) and message.status not in ("failed", "cancelled"):
         return items
     while items and items[-1]["type"] == "reasoning":
         items.pop()

@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from rxllm.wires.closed_schema import closed_schema
 from rxllm.wires.history import sendable
 from rxllm.wires.openai_responses.input import input_items
-from rxllm.wires.request import HttpRequest, Request, present
+from rxllm.wires.request import HttpRequest, OutputSchema, Request, present
 
 _CALL_IDS = r"[a-zA-Z0-9_-]{1,64}"
 _FEWEST_OUTPUT_TOKENS = 16  # OpenAI refuses less
@@ -19,7 +20,6 @@ class Dialect(Struct, frozen=True, forbid_unknown_fields=True):
     encrypted_reasoning: bool | None = None
     reasoning_summary: Literal["auto", "concise", "detailed"] | None = "auto"
     store: bool | None = False
-    strict: bool = False  # OpenAI then enforces schemas, and refuses any outside its subset
     long_cache: str | None = (
         None  # the `prompt_cache_retention` for prompt_cache="long"; caching is automatic
     )
@@ -31,7 +31,6 @@ def encode(request: Request) -> HttpRequest:
     encrypted = dialect.encrypted_reasoning
     if encrypted is None:
         encrypted = not _WITHOUT_REASONING.search(request.model)
-    output = request.output
     body = present(
         model=request.model,
         instructions=request.transcript.system or None,
@@ -45,20 +44,12 @@ def encode(request: Request) -> HttpRequest:
                 "name": tool.name,
                 "description": tool.description,
                 "parameters": tool.parameters,
-                "strict": dialect.strict,  # left out, OpenAI makes every optional argument required
+                "strict": False,  # left out, OpenAI makes every optional argument required
             }
             for tool in request.tools
         ],
         tool_choice=_tool_choice(request.tool_choice) if request.tools else None,
-        text=output
-        and {
-            "format": {
-                "type": "json_schema",
-                "name": output.name,
-                "schema": output.schema,
-                "strict": dialect.strict,
-            }
-        },
+        text=request.output and {"format": _format(request.output)},
         reasoning=_reasoning(request, dialect),
         max_output_tokens=request.max_tokens and max(request.max_tokens, _FEWEST_OUTPUT_TOKENS),
         temperature=request.temperature,
@@ -72,6 +63,18 @@ def encode(request: Request) -> HttpRequest:
 
 def _tool_choice(choice: str | None) -> Any:
     return choice if choice in (None, "auto", "none", "required") else {"type": "function", "name": choice}
+
+
+def _format(output: OutputSchema) -> dict[str, Any]:
+    """OpenAI enforces a schema only if it is strict, and refuses a strict one outside its subset."""
+    is_object = output.schema.get("type") == "object"
+    closed = closed_schema(output.schema, optional_fields=False) if is_object else None
+    return {
+        "type": "json_schema",
+        "name": output.name,
+        "schema": closed or output.schema,
+        "strict": bool(closed),
+    }
 
 
 def _reasoning(request: Request, dialect: Dialect) -> dict[str, Any] | None:
