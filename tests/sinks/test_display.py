@@ -8,7 +8,6 @@ import IPython
 import pytest
 import reactivex
 from reactivex.testing import TestScheduler
-from tests.sinks.pages import Page
 
 from rxllm import (
     ContentEnd,
@@ -33,11 +32,13 @@ from rxllm import (
     ToolResult,
     ToolStart,
     Usage,
+    pipelines,
     sources,
 )
 from rxllm.protocol.events import whole_part
 from rxllm.sinks.display import display, last_displayed
 from rxllm.sinks.notebook import live
+from tests.sinks.pages import Page
 
 START, BUSY = StepStart("p/m"), ErrorInfo("overloaded", "Busy.")
 
@@ -102,21 +103,23 @@ def test_reasoning_is_open_while_it_arrives_and_then_folds(frames):
 def test_a_card_goes_from_pending_to_running_to_its_result(frames):
     screen, call = Screen(frames), ToolCall("a", "weather", {"city": "Oslo"})
     opening = START, ContentStart(0, "tool-call", "a", "weather"), ToolCallDelta(0, "a", '{"city": "Os')
-    assert screen.after(*opening).lines[:-1] == ["weather pending", "city: Os"]
+    assert screen.after(*opening).lines[:-1] == ["weather", "city: Os", "pending"]
     running = ContentEnd(0, call), StepEnd("completed", Message.assistant(call)), ToolStart("a")
-    assert screen.after(*running).lines == ["weather running", "city: Oslo", "running tools · p/m"]
-    assert screen.after(ToolProgress("a", "50%")).lines[:-1] == ["weather running", "city: Oslo", "50%"]
+    assert screen.after(*running).lines == ["weather", "city: Oslo", "running", "running tools · p/m"]
+    assert screen.after(ToolProgress("a", "50%")).lines[:-1] == ["weather", "city: Oslo", "running", "50%"]
     result = whole_part(0, ToolResult("a", "Snow"))
-    assert screen.after(*result).lines[:-1] == ["weather done", "city: Oslo", "→ Snow"]
+    assert screen.after(*result).lines[:-1] == ["weather", "city: Oslo", "done", "→ Snow"]
     again = START, *whole_part(0, call), StepEnd("completed", Message.assistant(call)), ToolStart("a")
     screen.after(*again)
     screen.subscription.dispose()
-    assert screen.after().lines[:5] == [
-        "weather done",
+    assert screen.after().lines[:7] == [
+        "weather",
         "city: Oslo",
+        "done",
         "→ Snow",
-        "weather stopped",
+        "weather",
         "city: Oslo",
+        "stopped",
     ]
 
 
@@ -133,13 +136,33 @@ def test_the_output_of_a_retried_step_is_withdrawn(frames):
 
 
 def test_compaction_is_a_notice_and_not_the_answer(frames):
-    compaction = step("In short", StepStart("p/small", purpose="compaction"))
+    summary = Reasoning("In short")
+    compaction = (
+        StepStart("p/small", purpose="compaction"),
+        *whole_part(0, summary),
+        StepEnd("completed", Message.assistant(summary), purpose="compaction"),
+    )
     message, lines = shown(frames, *step("Long"), *compaction, LoopEnd("budget", "Spent $1."))
     assert message.text == "Long"
-    assert lines[:-1] == [
+    assert lines == [
         *("Long", "The conversation was compacted", "Summary", "In short"),
-        "The loop stopped: budget Spent $1.",
+        *("The loop stopped: budget Spent $1.", "p/m · 2 steps"),
     ]
+
+
+def test_a_failed_compaction_says_so(frames):
+    with pytest.raises(StreamError):
+        shown(frames, *step("In", StepStart(purpose="compaction"), "failed", error=BUSY))
+    assert Page(frames[-1]).lines == ["The conversation was not compacted", "overloaded Busy.", "failed"]
+
+
+def test_a_real_loop(frames):
+    def add(a: int, b: int) -> int:
+        return a + b
+
+    model = sources.fake(sources.fake_call("add", a=1, b=2), "It is 3.")
+    assert pipelines.loop(model, "Add.", tools=[add]).pipe(display()).run().text == "It is 3."
+    assert Page(frames[-1]).lines[:-1] == ["add", "a: 1", "b: 2", "done", "→ 3", "It is 3."]
 
 
 def test_a_failure_is_shown_and_raised(frames):

@@ -2,7 +2,6 @@ import subprocess
 import sys
 
 import pytest
-from tests.sinks.pages import Page
 
 from rxllm import (
     Citation,
@@ -23,6 +22,7 @@ from rxllm import (
 )
 from rxllm.sinks.display import Results
 from rxllm.sinks.notebook.reprs import html_of
+from tests.sinks.pages import Page
 
 
 def page(*parts):
@@ -42,18 +42,23 @@ def test_a_transcript_puts_each_result_on_the_card_of_its_call():
     assert Page(transcript._repr_html_()).lines == [
         *("system", "Be brief.", "[old] (deleted)", "[adds the tool add]"),
         *("user", "What is *1* + 2?"),
-        *("assistant", "Reasoning · 3 words", "Use the tool.", "add done", "x: 1", "y: [2]", "→ 3"),
+        *("assistant", "Reasoning · 3 words", "Use the tool.", "add", "x: 1", "y: [2]", "done", "→ 3"),
         *("assistant", "It is 3", "p/m · incomplete · length"),
     ]
 
 
 def test_a_result_without_its_call_is_still_shown():
     message = Message.tool(ToolResult("a", "No such city.", "weather", is_error=True))
-    assert Page(message._repr_html_()).lines == ["tool", "weather failed", "→ No such city."]
+    assert Page(message._repr_html_()).lines == ["tool", "weather", "failed", "→ No such city."]
 
 
 def test_an_invalid_call_shows_its_text_and_why():
-    assert page(ToolCall("a", "add", None, '{"x', "Cut off.")).lines[1:] == ["add invalid", '{"x', "Cut off."]
+    assert page(ToolCall("a", "add", None, '{"x', "Cut off.")).lines[1:] == [
+        "add",
+        '{"x',
+        "invalid",
+        "Cut off.",
+    ]
 
 
 def test_long_results_are_clipped():

@@ -30,6 +30,7 @@ from rxllm.sinks.notebook.markup import (
 )
 
 _MOST_DATA = 4000  # characters of a tool's argument or result
+_DATA = f"{MONO};{VERBATIM};max-height:220px;overflow:auto"
 _THOUGHT_IN_VIEW = 500
 _LARGEST_IMAGE = 5_000_000
 _RASTER_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # not SVG, which is a document
@@ -70,7 +71,7 @@ class Block:
                 return attachment(self.part)
             case ProviderPart(kind=kind, data=data, tool_name=name):
                 title = f"{name}, run by the provider" if name else kind
-                return fold(title, div(f"{MONO};{VERBATIM}", clipped(_json(data), _MOST_DATA)))
+                return fold(title, div(_DATA, clipped(_json(data), _MOST_DATA)))
         return ""
 
 
@@ -167,15 +168,15 @@ class Card(Block):
         call = self.part if isinstance(self.part, ToolCall) else None
         state, colour = self._state(call)
         pill = f"font-size:11.5px;padding:1px 9px;border-radius:10px;white-space:nowrap;{tint(colour, 0.15)}"
-        row = "display:flex;gap:12px;justify-content:space-between;align-items:center;padding:5px 12px"
+        name = div(f"{MONO};font-weight:600", clipped(call.name if call else self._name, 200))
         header = div(
-            f"{row};{tint(GREY, 0.08)}",
-            span(f"{MONO};font-weight:600;min-width:0", clipped(call.name if call else self._name, 200)),
+            f"display:flex;gap:14px;align-items:baseline;padding:6px 12px;{tint(GREY, 0.08)}",
+            div("flex:1 1 0;min-width:0;display:flex;flex-wrap:wrap;gap:0 14px", name, self._arguments(call)),
             span(pill, dot(colour), state),
         )
-        body = f"{MONO};{VERBATIM};padding:6px 12px;border-top:{RULE};max-height:220px;overflow:auto"
-        sections = [div(body, html) for html in (self._arguments(call), self._outcome(call)) if html]
-        return div(f"margin:8px 0;border:{RULE};border-radius:8px;overflow:hidden", header, *sections)
+        outcome = self._outcome(call)
+        body = outcome and div(f"{_DATA};padding:6px 12px;border-top:{RULE}", outcome)
+        return div(f"margin:8px 0;border:{RULE};border-radius:8px;overflow:hidden", header, body)
 
     def _state(self, call: ToolCall | None) -> tuple[str, str]:
         if call and call.arguments is None:
@@ -189,9 +190,9 @@ class Card(Block):
     def _arguments(self, call: ToolCall | None) -> str:
         arguments = call.arguments if call else self._partial.value
         if not isinstance(arguments, dict):
-            return clipped(call.arguments_text if call else self.so_far(), _MOST_DATA)
+            return div(_DATA, clipped(call.arguments_text if call else self.so_far(), _MOST_DATA))
         return "".join(
-            div("", span("opacity:.65", clipped(str(name), 200), ": "), clipped(_json(value), _MOST_DATA))
+            div(_DATA, span("opacity:.65", clipped(str(name), 200), ": "), clipped(_json(value), _MOST_DATA))
             for name, value in arguments.items()
         )
 

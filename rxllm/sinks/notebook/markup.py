@@ -83,7 +83,8 @@ def notice(colour: str, title: str, detail: str = "") -> str:
 
 
 def facts(items: Iterable[str | None]) -> str:
-    return span(QUIET, " &nbsp;·&nbsp; ".join(text(item) for item in items if item))
+    unbroken = (text(item).replace(" ", "&nbsp;") for item in items if item)
+    return span(QUIET, "&nbsp;&nbsp;·&nbsp; ".join(unbroken))
 
 
 def columns(html_by_label: Mapping[str, str]) -> str:

@@ -55,19 +55,18 @@ class Step:
             why = f"{end.error.kind}: {end.error.message}" if end.error else end.reason or ""
             withdrawn = html and fold("Withdrawn output", div("opacity:.65", html), colour=AMBER)
             return notice(AMBER, "Trying again", why) + withdrawn
-        if self._compacting and not (end and end.status != "completed"):
-            title = "The conversation was compacted" if end else "Compacting the conversation…"
-            return notice(BLUE, title) + (html and fold("Summary", html, colour=BLUE))
         if self._compacting:
+            if not end or end.status not in ("failed", "cancelled"):
+                return _compaction_notice(end) + (html and fold("Summary", html, colour=BLUE))
             html = notice(AMBER, "The conversation was not compacted")
         if end and end.error:
             html += notice(RED, end.error.kind, end.error.message)
         if end and end.needs_compaction:
-            html += notice(BLUE, "The conversation needs compacting")
+            html += notice(BLUE, "The context window is full")
         return html
 
     def _begin(self, kind: str, call_id: str | None, name: str | None) -> Block:
-        if kind == "text":
+        if kind == "text" or (self._compacting and kind == "reasoning"):  # a summary streams as reasoning
             prose = self.blocks[-1] if self.blocks else None
             if not isinstance(prose, Prose):
                 self.blocks.append(prose := Prose())
@@ -93,6 +92,12 @@ class Step:
             block.finish(part)
 
 
+def _compaction_notice(end: StepEnd | None) -> str:
+    if end is None:
+        return notice(BLUE, "Compacting the conversation…")
+    return notice(BLUE, "The conversation was compacted", "" if end.sent else "by clearing old tool outputs")
+
+
 def abandon(cards: dict[str, Card]) -> None:
     """No result will come for these calls."""
     while cards:
@@ -106,7 +111,7 @@ class Story:
         self._cards: dict[str, Card] = {}  # the calls that have no result yet
         self._past: list[str] = []  # steps that can no longer change
         self._step = Step(self._cards)
-        self._model: str | None = None
+        self._model: str | None = None  # of the latest answer
         self._steps = 0
         self._last: StepEnd | None = None
         self._usage: Usage | None = None
@@ -119,7 +124,7 @@ class Story:
                 abandon(self._cards)
                 self._past.append(self._step.html())
                 self._step = Step(self._cards, event.purpose == "compaction")
-                self._model = event.model
+                self._model = event.model if event.purpose == "answer" else self._model
             case StepEnd():
                 self._end_step(event)
             case ToolStart() | ToolProgress():
@@ -128,7 +133,7 @@ class Story:
                     card.changed()
             case LoopEnd():
                 self.ended = True
-                if event.reason not in ("stop", "completed", "failed"):
+                if event.reason not in ("stop", "failed"):
                     self._stopped = notice(AMBER, f"The loop stopped: {event.reason}", event.detail or "")
             case _ if isinstance(event, ContentStart | Delta | ContentEnd):
                 self._step.feed(event)
@@ -144,7 +149,7 @@ class Story:
         if not self._step.blocks:  # the stream held only the step's end
             self._step.fill(end.message)
         self._step.end = self._last = end
-        self._model = end.message.model or self._model
+        self._model = self._model or end.message.model
         self._steps += 1
         if usage := end.usage:
             before = self._usage or Usage()
