@@ -91,5 +91,5 @@ def _merged(lanes: Iterable[Lane], label_of: Callable[[Lane], str | None]) -> li
         into = shared.setdefault((label, lane.kind), Lane(lane.kind, name, label, []))
         into.spans += lane.spans
         into.arrivals += lane.arrivals
-        into.note = f"{len(into.spans):,} in all"
+        into.note = f"{len(into.spans):,} in all" if len(into.spans) > 1 else lane.note
     return list(shared.values())

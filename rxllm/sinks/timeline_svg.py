@@ -13,7 +13,7 @@ from math import floor, log10
 from rxllm.protocol.json import well_formed
 from rxllm.sinks.terminal import printable
 
-_LEFT, _PLOT, _RIGHT = 250, 520, 130
+_LEFT, _PLOT, _RIGHT = 250, 520, 175
 _LANE, _AXIS, _COLUMN = 22, 26, 2
 _INK, _FAILED = "#777d87", "#e0474c"
 _COLOURS = {
@@ -77,7 +77,7 @@ def _lane(lane: Lane, top: int, scale: float) -> str:
         f'<g transform="translate(0 {top})">'
         f'<svg width="{_LEFT - 10}" height="{_LANE}">'  # clips a name whose letters are wide
         f'<text x="{4 if is_request else 16}" y="15" font-weight="{600 if is_request else 400}">'
-        f'<tspan fill="{colour}" font-weight="600">{title}</tspan> {_text(lane.name, 36 - len(title))}</text>'
+        f'<tspan fill="{colour}" font-weight="600">{title}</tspan> {_text(lane.name, 32 - len(title))}</text>'
         f'</svg><path d="{bars}" fill="{colour}" opacity="{opacity}"/>'
         f'<path d="{_ticks(lane, scale)}" stroke="{colour}" stroke-width="1.5"/>'
         f'<text x="{_LEFT + _PLOT + 12}" y="15">{took} <tspan fill="{colour}">{_text(lane.note, 16)}</tspan>'

@@ -63,8 +63,8 @@ class Attempt(Producer[Event]):
             super().cancel()
 
     def on_completed(self) -> None:
-        if self._tap and self.task:  # whoever sees the stream complete may read its files at once
-            self.task.add_done_callback(lambda _: self.guarded(self.complete))
+        # Whoever sees the stream complete may read its files at once, so the task completes it, after them.
+        if self._tap and self.task:
             self.cancel()
         else:
             self.complete()

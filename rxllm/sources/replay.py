@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
-from reactivex import operators as rx
 
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import Endpoint, default_models
@@ -15,9 +14,10 @@ from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.limits import DEFAULT_LIMITS, Limits
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.transport import Post, Reply, Transport
+from rxllm.runtime.forward import forward
 from rxllm.runtime.loops import resolve
 from rxllm.runtime.stage import Producer
-from rxllm.runtime.stream import Stream, drain
+from rxllm.runtime.stream import Stream
 from rxllm.sources.attempt import Attempt, Call
 from rxllm.sources.options import ChatOptions
 from rxllm.sources.recording.format import Exchange, FilePath, Request, read
@@ -99,6 +99,7 @@ class _Answering:
 class _Replay(Producer[Event]):
     def __init__(self, path: Path, speed: float | None, options: ChatOptions) -> None:
         self._path, self._speed, self._options = path, speed, options
+        self._promised = True  # the grammar asks for a first step, and for one after a step that is retrying
 
     def start(self) -> None:
         self._stopped: asyncio.Future[None] = self.flow.loop.create_future()
@@ -108,16 +109,19 @@ class _Replay(Producer[Event]):
     async def produce(self) -> None:
         _, exchanges = await asyncio.to_thread(read, self._path)
         pace = Pace(self._speed, exchanges[0].request.at)
-        promised = True  # the grammar asks for a first step, and for one after a step that is retrying
         for exchange, following in zip(exchanges, [*exchanges[1:], None], strict=True):
             if not self.flow.stop:
                 await asyncio.wait([self._stopped], timeout=pace.seconds_until(exchange.request.at))
-            if self.flow.stop and not promised:
+            if self.flow.stop and not self._promised:
                 return
             retried = following is not None and following.request.digest == exchange.request.digest
             step = Stream(partial(_Replayed, exchange, self._speed, self._options, retried))
-            end = await drain(step.pipe(rx.do_action(self.on_next)), self.flow, settle=False)
-            promised = isinstance(end, StepEnd) and end.retrying
+            await forward(step, self.flow, self.on_next)
+
+    def on_next(self, event: Event) -> None:
+        if type(event) is StepEnd:
+            self._promised = event.retrying
+        self.emit(event)
 
 
 class _Replayed(Attempt):

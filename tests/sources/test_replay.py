@@ -6,7 +6,7 @@ import reactivex
 from msgspec.structs import replace
 from reactivex.subject import Subject
 
-from rxllm import ErrorInfo, MisuseError, Timeouts, sinks, sources
+from rxllm import ErrorInfo, MisuseError, Timeouts, pipelines, sinks, sources
 from rxllm import operators as ops
 from rxllm.sources.recording import playback
 from rxllm.sources.replay import recorded, replay
@@ -92,6 +92,26 @@ async def test_a_stop_ends_the_wait_between_steps(path):
         ops.cancel_on(stop), on("step.end", lambda e: soon(stop.on_next, e))
     )
     assert [end.status for end in of_type(await acollect(source), "step.end")] == ["failed", "cancelled"]
+
+
+def test_a_loop_is_one_file_and_runs_its_tools_again_from_it(server, path):
+    ran = []
+
+    def add(a: int, b: int):
+        """Adds."""
+        ran.append((a, b))
+        return a + b + len(ran)  # not the same twice, so the next request differs from the recorded one
+
+    busy = Answer(error("Busy."), 503, {"retry-after": "0"})
+    server.answer(calling(("c1", "add", {"a": 1, "b": 2})), busy, answer("Done."))
+    live = collect(pipelines.loop(server.model(), "?", tools=[add], record=path))
+    ends = comparable(of_type(live, "step.end"))
+    assert [end.status for end in ends] == ["completed", "failed", "completed"]
+    assert comparable(of_type(collect(replay(path, speed=None)), "step.end")) == ends
+    again = pipelines.loop(recorded(path, speed=None), "?", tools=[add])
+    for _ in range(2):
+        assert comparable(of_type(collect(again), "step.end")) == ends
+    assert (ran, len(server.requests)) == ([(1, 2)] * 3, 3)
 
 
 def test_a_recorded_model_gives_each_request_its_own_answer(path):

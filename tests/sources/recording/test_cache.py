@@ -5,10 +5,10 @@ import pytest
 from reactivex import operators as rx
 from reactivex.subject import Subject
 
-from rxllm import MisuseError, Models, Provider, Rates, Timeouts, sinks, sources
+from rxllm import Budget, MisuseError, Models, Provider, Rates, Timeouts, pipelines, sinks, sources
 from rxllm import operators as ops
 from rxllm.sources.replay import replay
-from tests.support.bodies import answer, chunk, error, words
+from tests.support.bodies import answer, calling, chunk, error, words
 from tests.support.server import Answer
 from tests.support.streams import collect, on, result
 
@@ -25,6 +25,20 @@ def test_a_hit_gives_the_same_events_with_no_request_and_no_cost(server, cache):
     assert (again, hit.message, len(server.requests)) == (events, miss.message, 1)
     assert (miss.sent, miss.total_cost.total) == (True, Decimal("0.00002"))
     assert (hit.sent, hit.total_cost.total) == (False, 0)
+
+
+def test_a_cached_loop_runs_its_tools_and_spends_nothing(server, cache):
+    def now():
+        """The time."""
+        return "Noon"
+
+    server.answer(calling((None, "now", {})), answer("It is noon."))
+    agent = pipelines.loop(server.model(), "?", tools=[now], cache=cache)
+    for spent in (30, 0):
+        budget = Budget(tokens=1000)
+        history = collect(agent.pipe(ops.budget(budget)))[-1].transcript
+        assert (history[2].tool_results[0].content, history[3].text) == ("Noon", "It is noon.")
+        assert (budget.spent, len(server.requests)) == (spent, 2)
 
 
 def test_a_hit_needs_no_key(server, cache, monkeypatch):
