@@ -75,11 +75,16 @@ def model_ids(provider: str) -> list[str]:
     """The models of a provider that have a price for the tokens they write."""
     listed = _listing(provider)
     now = datetime.now(UTC)
-    return [
-        model.id
-        for model in (listed.models if listed else ())
-        if vars(model.get_prices(now)).get("output_mtok") and _find(provider, model.id) is model
+    priced = [
+        each for each in (listed.models if listed else ()) if vars(each.get_prices(now)).get("output_mtok")
     ]
+    return [id for model in priced if (id := _served_id(model))]
+
+
+def _served_id(model: "ModelInfo") -> str | None:
+    """genai-prices lists some models under a short name, such as Fireworks' without their account."""
+    spelled_out = (getattr(clause, "equals", "") for clause in getattr(model.match, "or_", [model.match]))
+    return next((id for id in (model.id, *spelled_out) if model.is_match(id.lower())), None)
 
 
 def _listing(provider: str) -> "Provider | None":

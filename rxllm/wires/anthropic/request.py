@@ -120,11 +120,11 @@ def _mark_last(blocks: list[Block], request: Request) -> None:
 def _running_container(history: list[Message]) -> str | None:
     """Code that waits for a tool's result goes on in its container. One from an earlier turn may be gone."""
     for message in reversed(history):
+        if message.role == "assistant" and not message.tool_calls and message.provider_reason != "pause_turn":
+            break
         for part in message.content:
             if isinstance(part, ProviderPart) and part.kind == "container":
                 return part.data.get("id")
-        if message.role == "assistant" and not message.tool_calls and message.provider_reason != "pause_turn":
-            break
     return None
 
 
@@ -212,8 +212,6 @@ def _result(result: ToolResult) -> Block:
             *([{"type": "text", "text": content}] if content else []),
             *map(_media, result.attachments),
         ]
-    elif result.is_error:
-        content = content or "The tool failed."  # an error with no content is refused
     return present(
         type="tool_result", tool_use_id=result.call_id, content=content, is_error=result.is_error or None
     )

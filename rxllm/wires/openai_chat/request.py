@@ -10,7 +10,7 @@ from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, ProviderPart, Text, ToolCall
 from rxllm.wires.closed_schema import closed_schema
 from rxllm.wires.fallbacks import function_tools
-from rxllm.wires.history import PLAIN_IDS, base64_of, media_type_of, sendable, url_of
+from rxllm.wires.history import NO_OUTPUT, PLAIN_IDS, base64_of, media_type_of, sendable, url_of
 from rxllm.wires.media import plain_text_of
 from rxllm.wires.request import (
     HttpRequest,
@@ -142,7 +142,7 @@ def _messages(message: Message, dialect: Dialect) -> list[Json]:
     if not (results := message.tool_results):
         return _user(message.content, dialect)
     answers: list[Json] = [
-        {"role": "tool", "tool_call_id": result.call_id, "content": result.content or "(no text)"}
+        {"role": "tool", "tool_call_id": result.call_id, "content": result.content or NO_OUTPUT}
         for result in results
     ]
     # A tool message holds only text.
