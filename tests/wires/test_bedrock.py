@@ -97,6 +97,9 @@ def test_no_changed_byte_goes_unnoticed():
         (frame(b"\x01a\x07\x00\x09b"), "headers of a frame cannot be read"),
         (frame(b"", b"\xff"), "not valid UTF-8"),
         (frame(header(":event-type", "contentBlockDelta"), b"{oops"), "Cannot read an event"),
+        (tool_use(1, ["id"], 5), "Cannot read an event"),
+        (block(0, {"citation": {"title": 5}}), "Cannot read an event"),
+        (stop(5), "Cannot read an event"),
         (frame(b"", length=1001)[:12], "limit of 1,000 bytes (Limits.event_bytes)"),
     ],
 )

@@ -33,6 +33,13 @@ class _ToolUse(Struct, gc=False):
     input: str | None = None
 
 
+class _ToolStart(Struct, rename="camel"):
+    name: str = ""
+    tool_use_id: str | None = None
+    type: str | None = None
+    input: Any = None  # only in an answer that is not streamed
+
+
 class _Reasoning(Struct, rename="camel", gc=False):
     text: str | None = None
     signature: str | None = None
@@ -102,7 +109,7 @@ class ConverseTranslator(Translator[_Event]):
         for index, block in enumerate(document["output"]["message"]["content"]):
             self._read_whole_block(index, block)
             self._stop_block(index)
-        self._stop_message(document.get("stopReason"))
+        self._stop_message(document)
         self._read_metadata(document)
 
     def before_end(self) -> None:
@@ -121,7 +128,7 @@ class ConverseTranslator(Translator[_Event]):
                 self._stop_block(index)
             case "messageStop":
                 self.before_end()
-                self._stop_message(event.get("stopReason"))
+                self._stop_message(event)
             case "metadata":
                 self._read_metadata(event)
             case str() if kind.endswith("Exception"):
@@ -137,12 +144,11 @@ class ConverseTranslator(Translator[_Event]):
     def _start_block(self, index: int, start: dict[str, Any]) -> None:
         self._stop_block(index)
         for kind, block in start.items():
-            if kind == "toolUse" and block.get("type") != "server_tool_use":
+            tool = msgspec.convert(block, _ToolStart) if kind == "toolUse" else None
+            if tool and tool.type != "server_tool_use":
                 self._calls.add(index)
-                arguments = dumps(block["input"]).decode() if block.get("input") else ""
-                self.put(
-                    CallFragment(index, arguments, block.get("toolUseId"), block.get("name"), opens=True)
-                )
+                arguments = dumps(tool.input).decode() if tool.input else ""
+                self.put(CallFragment(index, arguments, tool.tool_use_id, tool.name, opens=True))
             elif block and isinstance(block, dict):
                 self._kept[index] = kind, block, []
 
@@ -179,7 +185,8 @@ class ConverseTranslator(Translator[_Event]):
         else:
             self._start_block(index, block)
 
-    def _stop_message(self, reason: str | None) -> None:
+    def _stop_message(self, event: dict[str, Any]) -> None:
+        reason = msgspec.convert(event.get("stopReason"), str | None)
         if reason in _FAILURES:
             # The step fails only after the usage that follows, because it is billed.
             self._failure = ErrorInfo("provider-error", _FAILURES[reason], retryable=True, code=reason)
@@ -227,12 +234,13 @@ def _text_of(blocks: list[dict[str, str]] | None) -> str:
 
 def _citation(cited: dict[str, Any]) -> Citation:
     web = (cited.get("location") or {}).get("web") or {}
-    return Citation(
-        url=web.get("url") or cited.get("source"),
-        title=cited.get("title") or web.get("domain"),
-        cited_text=_text_of(cited.get("sourceContent")) or None,
-        provider_data=cited,
-    )
+    fields = {
+        "url": web.get("url") or cited.get("source"),
+        "title": cited.get("title") or web.get("domain"),
+        "cited_text": _text_of(cited.get("sourceContent")) or None,
+        "provider_data": cited,
+    }
+    return msgspec.convert(fields, Citation)
 
 
 def _usage(counts: _Counts) -> Usage:
