@@ -9,7 +9,8 @@ from rxllm.wires.bedrock.request import encode
 from rxllm.wires.request import OutputSchema, Request
 from tests.wires.vendors import validate
 
-SCHEMA = {"type": "object"}
+SCHEMA = {"type": "object", "properties": {}}
+CLOSED = '{"type":"object","properties":{},"additionalProperties":false}'
 TOOLS = (ToolSpec("f", "", SCHEMA),)
 PICTURE, SENT_PICTURE = Image(b"png", "image/png"), {"image": {"format": "png", "source": {"bytes": "cG5n"}}}
 CALL = ToolCall("one", "f", {})
@@ -47,7 +48,7 @@ def test_every_option():
         "outputConfig": {
             "textFormat": {
                 "type": "json_schema",
-                "structure": {"jsonSchema": {"name": "out", "schema": '{"type":"object"}'}},
+                "structure": {"jsonSchema": {"name": "out", "schema": CLOSED}},
             }
         },
         "additionalModelRequestFields": {"top_k": 4},
@@ -82,6 +83,13 @@ def test_reasoning(thinking, level, fields):
 def test_a_forced_call_goes_without_a_thinking_budget():
     sent = body(tools=TOOLS, tool_choice="required", reasoning="low", reasoning_budget=2048)
     assert (sent["toolConfig"]["toolChoice"], sent.get("additionalModelRequestFields")) == ({"any": {}}, None)
+
+
+@pytest.mark.parametrize(("schema", "dialect"), [(SCHEMA, {"json_schema": False}), ({"type": "object"}, {})])
+def test_a_schema_that_cannot_be_enforced_is_asked_for(schema, dialect):
+    sent = body(output=OutputSchema("out", schema), dialect=dialect)
+    assert "outputConfig" not in sent
+    assert '{"type":"object"' in sent["system"][0]["text"]
 
 
 def test_novas_top_k():

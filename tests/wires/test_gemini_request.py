@@ -74,6 +74,14 @@ def test_every_option():
     }
 
 
+def test_a_schema_that_cannot_go_with_tools_is_asked_for():
+    options = {"output": OutputSchema("out", SCHEMA), "dialect": {"schema_with_tools": False}}
+    assert body(**options)["generationConfig"]["responseJsonSchema"] == SCHEMA
+    sent = body(tools=TOOLS, **options)
+    assert "generationConfig" not in sent
+    assert '"properties":{"a"' in sent["systemInstruction"]["parts"][0]["text"]
+
+
 def test_no_option():
     assert body(tool_choice="required") == {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]}
 

@@ -13,8 +13,9 @@ from rxllm.protocol.json import dumps
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import ProviderPart, ToolCall, ToolSpec
 from rxllm.wires.bedrock.content import ContentWriter
+from rxllm.wires.closed_schema import closed_schema
 from rxllm.wires.history import from_user_first, sendable
-from rxllm.wires.request import HttpRequest, Request, present
+from rxllm.wires.request import HttpRequest, Request, present, system_asking_for_json
 
 _CALL_IDS = r"[a-zA-Z0-9_-]{1,64}"
 _NOT_ON_OFFER = "This tool is not available now. Do not call it."
@@ -28,6 +29,7 @@ class Dialect(Struct, frozen=True, forbid_unknown_fields=True):
     long_cache: bool = True  # it can keep a prompt for an hour
     result_status: bool = True  # only Claude and Nova take the `status` of a tool result
     reasoning_back: bool = True  # DeepSeek-R1 refuses its own reasoning
+    json_schema: bool = True  # if not, the system prompt asks for the output schema
     call_ids: str = _CALL_IDS
 
 
@@ -35,7 +37,9 @@ def encode(request: Request) -> HttpRequest:
     dialect = request.flags(Dialect)
     history = from_user_first(sendable(request, "bedrock", dialect.call_ids))
     messages = ContentWriter(dialect.result_status, dialect.reasoning_back).messages(history)
-    system: list[dict[str, Any]] = [{"text": text}] if (text := request.transcript.system).strip() else []
+    output = _output_config(request) if dialect.json_schema else None
+    text = request.transcript.system if output else system_asking_for_json(request)
+    system: list[dict[str, Any]] = [{"text": text}] if text.strip() else []
     if request.prompt_cache and dialect.cache_points:
         ttl = "1h" if request.prompt_cache == "long" and dialect.long_cache else None
         for blocks in filter(None, [system, *(message["content"] for message in messages[-1:])]):
@@ -50,7 +54,7 @@ def encode(request: Request) -> HttpRequest:
             stopSequences=list(request.stop),
         ),
         toolConfig=_tool_config(request, history),
-        outputConfig=_output_config(request),
+        outputConfig=output,
         additionalModelRequestFields=_thinking(request, dialect) | _top_k(request.top_k, dialect),
     )
     # A colon is left as it is: HTTP clients undo its escape, which would break a SigV4 signature.
@@ -83,9 +87,9 @@ def _tool_choice(choice: str | None) -> dict[str, Any] | None:
 
 
 def _output_config(request: Request) -> dict[str, Any] | None:
-    if request.output is None:
+    if not request.output or not (closed := closed_schema(request.output.schema, optional_fields=True)):
         return None
-    schema = {"name": request.output.name, "schema": dumps(request.output.schema).decode()}
+    schema = {"name": request.output.name, "schema": dumps(closed).decode()}
     return {"textFormat": {"type": "json_schema", "structure": {"jsonSchema": schema}}}
 
 

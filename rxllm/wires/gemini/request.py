@@ -16,7 +16,7 @@ from rxllm.wires.history import (
     sendable,
     written_by,
 )
-from rxllm.wires.request import HttpRequest, Request, present
+from rxllm.wires.request import HttpRequest, Request, present, system_asking_for_json
 
 # What Google's guide to thought signatures says to put on a call that Gemini did not write.
 NO_SIGNATURE = "skip_thought_signature_validator"
@@ -28,12 +28,14 @@ _NEAREST_LEVELS = {"off": "minimal", "max": "high"}
 class Dialect(Struct, frozen=True, forbid_unknown_fields=True):
     thinking: Literal["budget", "level"] = "budget"  # Gemini 2.5 takes tokens, and Gemini 3 a level
     signed_calls: bool = True  # a turn's first call must have a signature, as from Gemini 3 on
+    schema_with_tools: bool = True  # Gemini 2 refuses the two together, so its system prompt asks
     stream_arguments: bool = False  # asks for `partialArgs`, which only Gemini 3 on Vertex has
 
 
 def encode(request: Request) -> HttpRequest:
     dialect = request.flags(Dialect)
-    system = request.transcript.system
+    output = request.output if dialect.schema_with_tools or not request.tools else None
+    system = request.transcript.system if output else system_asking_for_json(request)
     functions = [
         present(name=tool.name, description=tool.description or None, parametersJsonSchema=tool.parameters)
         for tool in request.tools
@@ -51,8 +53,8 @@ def encode(request: Request) -> HttpRequest:
             topK=request.top_k,
             seed=request.seed,
             stopSequences=list(request.stop),
-            responseMimeType=request.output and "application/json",
-            responseJsonSchema=request.output and request.output.schema,
+            responseMimeType=output and "application/json",
+            responseJsonSchema=output and output.schema,
             thinkingConfig=_thinking(request, dialect),
         ),
     )
