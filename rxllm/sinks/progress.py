@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from math import inf
-from shutil import get_terminal_size
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -81,6 +80,8 @@ def _html(progress: Progress) -> str:
 
 
 def _terminal_line(progress: Progress) -> str:
+    from shutil import get_terminal_size
+
     bar = f"[{'#' * (_WIDTH * progress.done // progress.total):<{_WIDTH}}] " if progress.total else ""
     columns = get_terminal_size().columns - 1  # a line that wraps cannot be drawn over
     return "\r" + f"{bar}{progress}"[:columns].ljust(columns)

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypedDict
 
 from rxllm.catalog.models import Models
 from rxllm.operators.timeout import Timeouts
+from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.limits import Limits
 from rxllm.protocol.reasoning import ReasoningLevel
 from rxllm.tools import ToolLike
@@ -36,3 +37,10 @@ class ChatOptions(TypedDict, total=False):
     include_raw: bool
     record: str | PathLike[str] | None  # a file; docs/recording.md describes it and the cache
     cache: str | PathLike[str] | None  # a folder
+
+
+def check_paths(options: ChatOptions) -> None:
+    for name, what in (("record", "file"), ("cache", "folder")):
+        path = options.get(name)
+        if path is not None and not (path and isinstance(path, str | PathLike)):
+            raise MisuseError(f"{name}= is the path of a {what}, or None, not {path!r}.")

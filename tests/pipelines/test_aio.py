@@ -46,7 +46,11 @@ async def test_leaving_closes_the_request(server):
 async def test_a_stop_ends_the_step_and_reaches_a_source_that_is_next_to_it(server, tmp_path, between, heard):
     server.answer(Answer(words("Hi"), then="stall"))
     events = to_aiostream(sources.chat(server.model(), "?", record=tmp_path / "run")) | between
-    end = await (events | aiostream_pipe(ops.timeout(silence=0.3)) | aiostream_pipe(ops.check_protocol()))
+    end = await (
+        events
+        | aiostream_pipe(ops.timeout(first_output=60, silence=0.05))
+        | aiostream_pipe(ops.check_protocol())
+    )
     assert (end.error.kind, end.message.text) == ("timeout", "Hi")
     source_end = read(tmp_path / "run")[1][0].end
     assert (source_end.reason or source_end.error.kind) == heard

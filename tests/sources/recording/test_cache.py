@@ -145,6 +145,12 @@ def test_a_folder_that_cannot_be_made_is_refused_before_the_request(server, cach
     assert server.requests == []
 
 
+@pytest.mark.parametrize("options", [{"cache": True}, {"cache": False}, {"cache": ""}, {"record": True}])
+def test_an_option_that_is_not_a_path_is_refused(options):
+    with pytest.raises(MisuseError, match="is the path of a"):
+        result(sources.chat(sources.fake("Hi"), "?", **options))
+
+
 def test_a_failed_write_does_not_lose_the_answer(server, cache):
     server.answer(lambda _: cache.rmdir() or answer("Hi"))
     with pytest.warns(RuntimeWarning, match="was not cached"):
