@@ -5,11 +5,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from rxllm.cli import chat, decode, demo
+from rxllm.cli import chat, decode, demo, models, run
 from rxllm.protocol.errors import RxllmError
 from rxllm.sinks.terminal import printable
 
-_COMMANDS = (demo, chat, decode)
+_COMMANDS = (demo, chat, decode, models, run)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -20,7 +20,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = commands.add_parser(module.__name__.rpartition(".")[2], help=summary, description=summary)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    options = parser.parse_args(arguments)
+    words = sys.argv[1:] if arguments is None else arguments
+    # Only the subcommand's own parser can take options between its positional arguments.
+    chosen = commands.choices.get(words[0]) if words else None
+    options = chosen.parse_intermixed_args(words[1:]) if chosen else parser.parse_args(words)
     try:
         return int(options.run(options))
     except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit

@@ -9,6 +9,7 @@ from rxllm.operators.cost import accumulate_cost
 from rxllm.operators.decoding import assemble, parse_wire, sse_decode, track_tool_calls
 from rxllm.operators.demux import PartStream, demux
 from rxllm.operators.listeners import with_event_target
+from rxllm.operators.partial_json import partial_json
 from rxllm.operators.retry import fallback, retry
 from rxllm.operators.snapshots import Snapshot, snapshots
 from rxllm.operators.timeout import timeout
@@ -28,6 +29,7 @@ __all__ = [
     "demux",
     "fallback",
     "parse_wire",
+    "partial_json",
     "retry",
     "run_tools",
     "snapshots",

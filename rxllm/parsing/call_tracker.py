@@ -5,6 +5,7 @@ that is then empty or unfinished waits for the end of the step: more may follow,
 tells "no arguments" from "out of tokens".
 """
 
+from collections import deque
 from hashlib import blake2b
 
 from msgspec.structs import replace
@@ -35,14 +36,14 @@ class CallTracker(Machine[Fragment, Fragment]):
         self._max_depth = max_depth
         self._router = CallRouter()
         self._streaming: dict[int | None, Call] = {}  # announced, open and alone at its index
-        self._held: Call | None = None
+        self._held: deque[Call] = deque()  # calls that wait for an id, and those that came after them
         self._unsettled: list[Call] = []
         self._ids: set[str] = set()
         self._response_id = ""
         self._cut_short = False
 
     def feed(self, item: Fragment) -> None:
-        if type(item) is Piece and self._held is None:
+        if type(item) is Piece and not self._held:
             self.emit(item)
         elif type(item) is CallFragment:
             call = self._streaming.get(item.index)
@@ -76,8 +77,6 @@ class CallTracker(Machine[Fragment, Fragment]):
             for candidate in (call, *others):
                 candidate.ambiguous = True
             return
-        if call is not self._held:
-            self._release()
         if not call.fragments:
             self._unsettled.append(call)
             self._streaming.pop(call.index, None)
@@ -89,17 +88,19 @@ class CallTracker(Machine[Fragment, Fragment]):
             if call.id:
                 self.emit(CallPiece(call.id, fragment.arguments, call.name))
         if not call.id and not call.echo_of and (call.wire_id or call.name or call.arguments.pieces):
-            self._held = call
-            if call.wire_id or fragment.opens or call.fragments >= _PATIENCE:
+            if call not in self._held:
+                self._held.append(call)
+            if fragment.opens or call.fragments >= _PATIENCE or len(self._held) >= _PATIENCE:
                 self._release()
+            while self._held and self._held[0].wire_id:
+                self._announce(self._held.popleft())
         if fragment.closes:
             call.closed_by_wire = True
             self._settle_sound([call])
 
     def _release(self) -> None:
-        if call := self._held:
-            self._held = None
-            self._announce(call)
+        while self._held:
+            self._announce(self._held.popleft())
 
     def _announce(self, call: Call) -> None:
         call.id = call.wire_id

@@ -1,9 +1,25 @@
 """Where streams end. A sink gives an observable of one value, to `await` or `.run()`."""
 
+from rxllm.sinks.display import display, last_displayed
 from rxllm.sinks.iterate import iterate
 from rxllm.sinks.output import output
 from rxllm.sinks.results import dispatch, final_message, result, results
+from rxllm.sinks.rows import rows
 from rxllm.sinks.terminal import terminal
+from rxllm.sinks.timeline import timeline
 from rxllm.sinks.transcript import transcript
 
-__all__ = ["dispatch", "final_message", "iterate", "output", "result", "results", "terminal", "transcript"]
+__all__ = [
+    "dispatch",
+    "display",
+    "final_message",
+    "iterate",
+    "last_displayed",
+    "output",
+    "result",
+    "results",
+    "rows",
+    "terminal",
+    "timeline",
+    "transcript",
+]

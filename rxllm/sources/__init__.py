@@ -5,5 +5,16 @@ from rxllm.sources.chat import chat
 from rxllm.sources.compare import compare
 from rxllm.sources.fake import fake, fake_call
 from rxllm.sources.hedge import hedge
+from rxllm.sources.replay import replay
 
-__all__ = ["chat", "compare", "fake", "fake_call", "from_bytes", "from_file", "from_response", "hedge"]
+__all__ = [
+    "chat",
+    "compare",
+    "fake",
+    "fake_call",
+    "from_bytes",
+    "from_file",
+    "from_response",
+    "hedge",
+    "replay",
+]

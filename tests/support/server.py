@@ -82,6 +82,7 @@ class Server:
 
     async def _connection(self, reader, writer):
         self.connections += 1
+        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._tasks.add(asyncio.current_task())
         request = None
         with suppress(asyncio.IncompleteReadError, OSError, asyncio.CancelledError):

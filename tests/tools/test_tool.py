@@ -1,0 +1,145 @@
+import enum
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+import pydantic
+import pytest
+
+from rxllm import MisuseError, Tool, ToolSpec, tool
+from rxllm.tools.tool import as_tools
+from rxllm.tools.validation import InvalidValueError
+
+
+def tide(
+    port: str, days: int = 1, unit: Annotated[Literal["m", "ft"], "Of height."] = "m", note: str | None = "x"
+):
+    """Looks up the tide.
+
+    Args:
+        port: Where.
+    """
+
+
+def test_the_schema_comes_from_the_signature_and_docstring():
+    properties = {
+        "port": {"type": "string", "description": "Where."},
+        "days": {"type": "integer"},
+        "unit": {"enum": ["ft", "m"], "description": "Of height."},
+        "note": {"anyOf": [{"type": "string"}, {"type": "null"}]},
+    }
+    schema = {"type": "object", "properties": properties, "required": ["port"], "additionalProperties": False}
+    assert Tool(tide).spec == ToolSpec("tide", "Looks up the tide.", schema)
+
+
+def test_the_obvious_is_coerced_in_a_copy():
+    given = {"port": "10", "days": "10", "unit": None, "note": None}
+    assert Tool(tide).keywords(given) == {"port": "10", "days": 10, "note": None}
+    assert given == {"port": "10", "days": "10", "unit": None, "note": None}
+
+
+def test_a_failure_lists_each_bad_path_and_what_was_received():
+    with pytest.raises(InvalidValueError) as raised:
+        Tool(tide).keywords({"days": "1.5", "unit": "yards", "extra": 1})
+    for expected in (
+        "$.days",
+        'received "1.5"',
+        "$.unit",
+        'received "yards"',
+        '"port" is a required',
+        "extra",
+    ):
+        assert expected in str(raised.value)
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Leaf(msgspec.Struct):
+    colour: Colour
+
+
+@dataclass
+class Tree:
+    children: list["Tree"]
+    leaf: Leaf | None = None
+
+
+class Size(pydantic.BaseModel):
+    width: int = pydantic.Field(gt=0)
+
+
+class Box(pydantic.BaseModel):
+    size: Size
+
+    @pydantic.field_validator("size")
+    @classmethod
+    def not_thirteen(cls, size):
+        assert size.width != 13, "unlucky"
+        return size
+
+
+@tool
+def plant(
+    tree: Tree,
+    boxes: list[Box],
+    spare: Box | None = None,
+    where: Path = Path(),
+    flags: set[bool] = frozenset(),
+):
+    pass
+
+
+def test_structs_dataclasses_and_pydantic_models_are_parameter_types():
+    tree = {"children": [{"children": [], "leaf": {"colour": "red"}}]}
+    given = {
+        "tree": tree,
+        "boxes": '[{"size": {"width": "2"}}]',
+        "spare": None,
+        "where": "a/b",
+        "flags": ["true"],
+    }
+    assert plant.keywords(given) == {
+        "tree": Tree([Tree([], Leaf(Colour.RED))]),
+        "boxes": [Box(size=Size(width=2))],
+        "spare": None,
+        "where": Path("a/b"),
+        "flags": {True},
+    }
+
+
+@pytest.mark.parametrize(("width", "why"), [(0, r"\$\.boxes\[0\]\.size\.width"), (13, "unlucky")])
+def test_a_models_own_rules_apply(width, why):
+    with pytest.raises(InvalidValueError, match=why):
+        plant.keywords({"tree": {"children": []}, "boxes": [{"size": {"width": width}}]})
+
+
+def test_what_partial_has_bound_is_not_the_models_to_set():
+    with pytest.raises(InvalidValueError, match="port"):
+        Tool(partial(tide, port="Orla")).keywords({"port": "Brisk"})
+
+
+def test_an_explicit_schema_is_compiled_once_and_fetches_nothing(server):
+    schema = {"type": "object", "properties": {"n": {"type": "number"}}}
+    first, second = (Tool(print, parameters=schema) for _ in range(2))
+    assert (first.keywords({"n": "1.5"}), first.validator) == ({"n": 1.5}, second.validator)
+    with pytest.raises(MisuseError, match="JSON Schema"):
+        Tool(print, parameters={"$ref": f"{server.url}/schema"}).keywords({})
+    assert server.connections == 0
+
+
+@pytest.mark.parametrize(
+    ("tools", "why"),
+    [
+        ([lambda: 1], "name"),
+        ([tide, tide], "Two tools"),
+        (tide, "a list"),
+        ([{"type": "web_search"}], "provider_options"),
+    ],
+)
+def test_mistakes(tools, why):
+    with pytest.raises(MisuseError, match=why):
+        as_tools(tools)

@@ -1,0 +1,98 @@
+import json
+
+import pytest
+
+from rxllm import Citation, ProviderPart, Reasoning, Text, ToolCall, Usage
+from tests.support.bodies import DONE, sse
+from tests.support.streams import decoding, result
+
+COUNTS = {
+    "input_tokens": 5,
+    "cache_read_input_tokens": 20,
+    "cache_creation_input_tokens": 7,
+    "output_tokens": 1,
+}
+OPENING = sse({"type": "message_start", "message": {"id": "m", "model": "claude", "usage": COUNTS}})
+TOOL = {"type": "tool_use", "id": "t", "name": "f", "input": {}}
+
+
+def block(index, content, *deltas):
+    return sse(
+        {"type": "content_block_start", "index": index, "content_block": content},
+        *({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas),
+        {"type": "content_block_stop", "index": index},
+    )
+
+
+def closing(reason="end_turn"):
+    return sse({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": 9}})
+
+
+def read(*pieces):
+    return result(decoding(b"".join(pieces), "anthropic"))
+
+
+CITED = {"type": "web_search_result_location", "url": "u", "cited_text": "c"}
+BLOCKS = (
+    block(0, {"type": "thinking", "thinking": ""}, {"thinking": "Hm."}, {"signature": "sig"})
+    + block(1, {"type": "redacted_thinking", "data": "secret"})
+    + block(2, TOOL | {"type": "server_tool_use"}, {"partial_json": '{"q"'}, {"partial_json": ":1}"})
+    + block(3, {"type": "novel", "body": "a"}, {"type": "novel_delta", "body": "b"})
+    + sse({"type": "novel_event", "delta": 5}, {"type": "ping"})
+    + block(4, {"type": "text", "text": "H"}, {"citation": CITED}, {"text": "i"})
+    + block(5, TOOL, {"partial_json": '{"x":1}'})
+)
+
+
+def test_every_kind_of_block_survives():
+    end = read(OPENING, BLOCKS, closing("tool_use"))
+    assert end.message.content == (
+        Reasoning("Hm.", "sig"),
+        Reasoning("", encrypted_content="secret"),
+        ProviderPart("server_tool_use", TOOL | {"type": "server_tool_use", "input": {"q": 1}}, "f"),
+        ProviderPart("novel", {"type": "novel", "body": "ab"}),
+        Text("Hi", (Citation(url="u", cited_text="c", provider_data=CITED),)),
+        ToolCall("t", "f", {"x": 1}, '{"x":1}'),
+    )
+    assert (end.reason, end.usage) == ("tool-calls", Usage(32, 9, 20, 7))
+
+
+def test_no_cut_before_the_finish_signal_is_completed():
+    body = OPENING + BLOCKS + closing()
+    assert {read(body[:cut]).error.kind for cut in range(len(body.rstrip()))} == {"truncated-stream"}
+    assert read(OPENING, DONE).error.kind == "truncated-stream"
+
+
+def test_usage_at_a_cut_says_that_it_is_not_final():
+    assert read(OPENING, BLOCKS).usage == Usage(32, 1, 20, 7, estimated=True)
+
+
+@pytest.mark.parametrize(("reason", "arguments"), [("tool_use", {}), ("max_tokens", None)])
+def test_empty_input_means_no_arguments_only_short_of_the_length_limit(reason, arguments):
+    assert read(OPENING, block(0, TOOL), closing(reason)).message.tool_calls[0].arguments == arguments
+
+
+def test_a_closed_call_stays_valid_when_the_stream_then_fails():
+    end = read(
+        OPENING, BLOCKS, sse({"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}})
+    )
+    assert (end.error.kind, end.message.tool_calls[0].arguments) == ("overloaded", {"x": 1})
+
+
+def test_a_plain_answer():
+    body = {
+        "content": [{"type": "text", "text": "Hi"}, TOOL | {"input": {"x": 1}}],
+        "stop_reason": "tool_use",
+    }
+    message = read(json.dumps(body).encode()).message
+    assert (message.text, message.tool_calls[0].arguments) == ("Hi", {"x": 1})
+
+
+def test_server_side_compaction_is_billed_but_is_not_context():
+    counts = {
+        "input_tokens": 10,
+        "output_tokens": 2,
+        "iterations": [{"type": "compaction", "input_tokens": 900}],
+    }
+    end = read(sse({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": counts}))
+    assert end.usage == Usage(910, 2, context_tokens=12)
