@@ -222,6 +222,8 @@ _CLOUDS = (
                 dialect={"cache_points": False, "result_status": False},
             ),
             Rule(r"^(?!arn:|.*(claude|nova|gpt-))", wire="bedrock", reasoning_levels=()),
+            # Bedrock enforces a schema for few models, and any of them can be asked in words.
+            Rule(r"^(?!.*claude-\w+-4-[56])", wire="bedrock", dialect={"json_schema": False}),
         ),
     ),
     Provider(

@@ -89,7 +89,7 @@ _OPENAI = (
 _GEMINI = (
     Rule(r"gemini-", reasoning_levels=LOW_TO_HIGH),
     Rule(r"gemini-(?![12])|gemma-4", wire="gemini", dialect={"thinking": "level"}),
-    Rule(r"gemini-[12]", wire="gemini", dialect={"signed_calls": False}),
+    Rule(r"gemini-[12]", wire="gemini", dialect={"signed_calls": False, "schema_with_tools": False}),
     Rule(r"gemini-(2\.5|3)", max_output_tokens=65_536, min_window=1_000_000),
     Rule(r"gemini-3(\.[1-6])?-flash", reasoning_levels=levels_between("minimal", "high")),
     Rule(r"gemini-3-pro", reasoning_levels=("low", "high")),

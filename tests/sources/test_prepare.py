@@ -153,6 +153,21 @@ async def test_sampling_that_a_model_refuses_is_left_out(model, reasoning, kept)
     assert (await body(model, reasoning=reasoning, **SAMPLING)).keys() & SAMPLING.keys() == kept
 
 
+@pytest.mark.parametrize(
+    ("model", "in_words"),
+    [
+        ("google/gemini-2.5-flash", True),
+        ("google/gemini-3-flash-preview", False),
+        ("bedrock/us.amazon.nova-pro-v1:0", True),
+        ("bedrock/us.anthropic.claude-sonnet-4-5-20250929-v1:0", False),
+        ("deepseek/deepseek-chat", True),
+    ],
+)
+async def test_a_schema_is_asked_for_in_words_where_it_would_be_refused(model, in_words):
+    sent = await post(model, tools=[TIDE], output={"type": "object", "properties": {}})
+    assert (b"fits this JSON Schema" in sent.body) == in_words
+
+
 async def test_openai_on_its_older_wire():
     sent = await body(Model(provider="openai", id="gpt-5", wire="openai-chat"), max_tokens=50, stop="END")
     assert sent.keys() == {"model", "messages", "stream", "stream_options", "max_completion_tokens"}
