@@ -31,6 +31,7 @@ class _Redacting(Rewriting):
     def __init__(self, redactor: Redactor) -> None:
         super().__init__()
         self._redactor = redactor
+        self._last_history = self._last_clean = Transcript()
 
     def edit(self, start: ContentStart) -> Edit:
         if start.content_type in TEXT_PARTS:
@@ -52,8 +53,13 @@ class _Redacting(Rewriting):
         return event
 
     def rewrite_history(self, transcript: Transcript) -> Transcript:
-        clean = self._redactor.message
-        return Transcript(tuple(self.recall(each) or self.remember(each, clean(each)) for each in transcript))
+        # Each step's input is mostly the last one's, so only the new messages are searched.
+        known = dict(zip(map(id, self._last_history), self._last_clean, strict=True))
+        clean = (
+            self.recall(each) or known.get(id(each)) or self._redactor.message(each) for each in transcript
+        )
+        self._last_history, self._last_clean = transcript, Transcript(tuple(clean))
+        return self._last_clean
 
 
 class _Whole(Shown):

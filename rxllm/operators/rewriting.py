@@ -101,12 +101,9 @@ class Rewriting(Stage[Event, Event]):
         return Transcript(tuple(self.recall(message) or message for message in transcript))
 
     def recall(self, message: Message) -> Message | None:
+        """What was shown in place of a step's message, if that was anything else."""
         known = self._rewritten.get(id(message.content or message))
         return known[1] if known else None
-
-    def remember(self, message: Message, rewritten: Message) -> Message:
-        self._rewritten[id(message.content or message)] = message, rewritten
-        return rewritten
 
     def on_next(self, event: Event) -> None:
         if type(event) in DELTAS:
@@ -155,7 +152,7 @@ class Rewriting(Stage[Event, Event]):
         rewritten = self.rewrite(replace(end, message=message))
         if isinstance(rewritten, StepEnd):
             if rewritten.message is not original:
-                self.remember(original, rewritten.message)
+                self._rewritten[id(original.content or original)] = original, rewritten.message
             self.emit(rewritten)
 
 

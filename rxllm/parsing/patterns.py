@@ -18,6 +18,7 @@ _TOKEN = re.compile(
     r"|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]",
     re.DOTALL,
 )
+_LOOKS_BACK = re.compile(r"(?<!\[)\^|\\[bBAGmM]|\(\?<[=!]")
 
 
 class Pattern:
@@ -35,7 +36,21 @@ class Pattern:
         flags = self.whole.flags
         peeking = _TOKEN.sub(_with_peek, source) + ("\n" if flags & regex.VERBOSE else "")
         # `regex` prefers a full match to an earlier partial one, so this steps over the full ones.
-        self.undecided = regex.compile(f"(?>{peeking})(*SKIP)(*FAIL)", flags)
+        self._undecided = regex.compile(f"(?>{peeking})(*SKIP)(*FAIL)", flags)
+        # The ASCII characters that no match can start with. Text made of these needs no search.
+        self.inert = frozenset(
+            character
+            for character in map(chr, () if _LOOKS_BACK.search(source) else range(128))
+            if not self.whole.match(character) and not self._undecided.match(character, partial=True)
+        )
+
+    def decided_until(self, text: str, start: int) -> int:
+        """The first place from `start` at which more text could make, unmake or change a match."""
+        # A search tries every later start before it reports a partial match, which is slow in long text.
+        if len(text) - start > 64 and self._undecided.match(text, start, partial=True):
+            return start
+        undecided = self._undecided.search(text, start, partial=True)
+        return undecided.start() if undecided else len(text)
 
     def spans(self, text: str, start: int = 0) -> Iterator[Span]:
         return (match.span() for match in self.whole.finditer(text, start) if match.end() > match.start())

@@ -23,7 +23,9 @@ def reworded(part: Part, text: str, splices: Sequence[Splice] = ()) -> Part:
         moved = (_moved(citation, splices) for citation in part.citations)
         return replace(part, text=text, citations=tuple(filter(None, moved)))
     # A signature no longer fits, and encrypted content and provider data may hold the old text.
-    return type(part)(text)
+    # Flags cannot, and one of them marks a compaction's summary.
+    flags = {key: value for key, value in (part.provider_data or {}).items() if isinstance(value, bool)}
+    return type(part)(text, provider_data=flags or None)
 
 
 def _moved(citation: Citation, splices: Sequence[Splice]) -> Citation | None:

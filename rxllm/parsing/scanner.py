@@ -4,6 +4,7 @@ Text is held back only from the first place where more of it could change that r
 matched on its own, and matches that overlap are made one, so no pattern hides a part of another's match.
 """
 
+from functools import reduce
 from typing import Literal
 
 from rxllm.parsing.patterns import Pattern, Span, merged
@@ -20,6 +21,8 @@ class Scanner:
 
     def __init__(self, patterns: list[Pattern]) -> None:
         self._patterns = patterns
+        self._inert = reduce(frozenset.intersection, [pattern.inert for pattern in patterns])
+        self._holding = False
         self._text = ""  # what is held, after a little of what went before
         self._fresh: list[str] = []
         self._owed = 0  # characters to wait for before the next scan
@@ -28,6 +31,8 @@ class Scanner:
         self._spans: list[Span] = []
 
     def feed(self, text: str, last: bool = False) -> list[Stretch]:
+        if not self._holding and self._inert.issuperset(text):
+            return [("plain", text)] if text else []
         self._fresh.append(text)
         self._owed -= len(text)
         if self._owed > 0 and not last:
@@ -37,8 +42,7 @@ class Scanner:
         cursors = self._cursors
         for at, pattern in enumerate(self._patterns):
             start = cursors[at]
-            undecided = None if last else pattern.undecided.search(text, start, partial=True)
-            cursors[at] = end = undecided.start() if undecided else len(text)
+            cursors[at] = end = len(text) if last else pattern.decided_until(text, start)
             if end > start and pattern.whole.search(text, start):
                 self._spans += [span for span in pattern.spans(text, start) if span[0] < end]
         decided = min(cursors)
@@ -47,6 +51,7 @@ class Scanner:
             stretches.append(("plain", text[self._given : decided]))
             self._given = decided
         held = len(text) - decided
+        self._holding = held > 0
         self._owed = held // 8 if held > _SHORT else 0
         if decided > 2 * _LOOK_BEHIND:
             self._forget(decided - _LOOK_BEHIND)
