@@ -205,6 +205,8 @@ ERROR = {"type": "error", "sequence_number": 3, "code": "rate_limit_exceeded", "
         (sse(ending("failed", error={"code": "context_length_exceeded"})), "context-overflow"),
         (sse(ending("cancelled") | {"type": "response.done"}), "provider-error"),
         (sse(event("output_text.delta", delta=5)), "invalid-response"),
+        (sse(added(CALL, 3, name=5)), "invalid-response"),
+        (sse(event("output_text.annotation.added", 3, annotation=5)), "invalid-response"),
         (DONE, "truncated-stream"),
     ],
 )

@@ -13,10 +13,20 @@ from rxllm.wires.errors import is_error
 from rxllm.wires.translator import Translator
 
 
+class _Function(Struct):
+    name: str | None = None
+    arguments: Any = None
+
+
+class _Call(Struct):
+    function: _Function
+    id: str | None = None
+
+
 class _Message(Struct, gc=False):
     content: str | None = None
     thinking: str | None = None
-    tool_calls: list[dict[str, Any]] | None = None
+    tool_calls: list[_Call] | None = None
 
 
 class _Line(Struct, gc=False):
@@ -60,10 +70,10 @@ class OllamaTranslator(Translator[_Line]):
             raise KeyError("done")
         self.translate(msgspec.convert(document, _Line), Frame(dumps(document).decode()))
 
-    def _read_call(self, call: dict[str, Any]) -> None:
-        name, arguments = call["function"].get("name"), call["function"].get("arguments")
+    def _read_call(self, call: _Call) -> None:
+        name, arguments = call.function.name, call.function.arguments
         text = arguments if isinstance(arguments, str) else dumps(arguments).decode()
-        self.put(CallFragment(next(self._positions), text, call.get("id"), name, opens=True, closes=True))
+        self.put(CallFragment(next(self._positions), text, call.id, name, opens=True, closes=True))
 
     def _read_ending(self, ending: _Ending) -> None:
         self.finish(ending.done_reason or None)

@@ -6,7 +6,20 @@ Neither label can be trusted alone: Copilot changes an item's id on every event,
 
 from collections import deque
 
+import msgspec
+
 from rxllm.wires.openai_responses.items import Item, Json, Put, new_item
+
+
+class _Labels(msgspec.Struct):
+    """What is checked of an item as it arrives, as it may be read only when the stream has ended."""
+
+    type: str
+    id: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    environment: Json | None = None
+    outputs: list[Json] | None = None
 
 
 class Output:
@@ -27,6 +40,7 @@ class Output:
         return self._known(type, index, id) or self._add(index, {"type": type, "id": id})
 
     def complete(self, index: int | None, fields: Json) -> None:
+        msgspec.convert(fields, _Labels)
         item = self._known(fields["type"], index, _ids(fields)[0])
         if item is None or (item.done and _ids(item.fields)[0] != _ids(fields)[0]):
             item = self._add(index, fields)
@@ -57,6 +71,7 @@ class Output:
         return latest if latest and not latest.done else None
 
     def _add(self, index: int | None, fields: Json) -> Item:
+        msgspec.convert(fields, _Labels)
         key = self._next_key if index is None or index in self.items else index
         self._next_key = max(self._next_key, key + 1)
         item = self.items[key] = new_item(self._put, key, dict(fields))

@@ -134,7 +134,7 @@ class ResponsesTranslator(Translator[_Event]):
                 self._call(event).confirm(self.parsed(frame).get("arguments") or "")
             case "response.output_text.annotation.added" if cited := self.parsed(frame).get("annotation"):
                 part = self._text_item("output_text", event).part("output_text", event.part_index)
-                part.annotations.append(cited)
+                part.annotations.append(dict(cited))
             case "error" | "response.error":
                 self.fail(self.parsed(frame))
             case None if is_error(document := self.parsed(frame)):
