@@ -1,8 +1,7 @@
 """The `%%rxllm` cell magic, whose cell is a spec. `%load_ext rxllm` installs it."""
 
-from argparse import ArgumentParser, Namespace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from rxllm.pipelines.pipeline import Pipeline
 from rxllm.pipelines.specs.places import SpecError
@@ -38,7 +37,7 @@ def _run_cell(shell: Any, line: str, cell: str) -> Any:
         raise UsageError(f"{error}\n\n{_HELP}") from None
 
 
-def _run(options: Namespace, cell: str, variables: dict[str, Any]) -> Any:
+def _run(options: Any, cell: str, variables: dict[str, Any]) -> Any:
     pipeline = Pipeline.from_toml(cell) if looks_like_toml(cell) else Pipeline.from_yaml(cell)
     if options.pipeline:
         variables[options.pipeline] = pipeline
@@ -67,19 +66,20 @@ class _BadLine(MisuseError):
     pass
 
 
-class _Parser(ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise _BadLine(message)
+def _arguments(line: str) -> Any:
+    from argparse import ArgumentError, ArgumentParser
 
-
-def _arguments(line: str) -> Namespace:
-    def name(text: str) -> str:
-        if not text.isidentifier():
-            raise _BadLine(f"{text!r} is not the name of a variable.")
-        return text
-
-    parser = _Parser(add_help=False)
+    parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for option in ("input", "output", "pipeline"):
-        parser.add_argument(f"-{option[0]}", f"--{option}", type=name)
+        parser.add_argument(f"-{option[0]}", f"--{option}")
     parser.add_argument("--draw", action="store_true")
-    return parser.parse_args(line.partition("#")[0].split())
+    try:
+        options, unknown = parser.parse_known_args(line.partition("#")[0].split())
+    except ArgumentError as error:
+        raise _BadLine(error) from None
+    if unknown:
+        raise _BadLine(f"unrecognized arguments: {' '.join(unknown)}")
+    for name in filter(None, (options.input, options.output, options.pipeline)):
+        if not name.isidentifier():
+            raise _BadLine(f"{name!r} is not the name of a variable.")
+    return options

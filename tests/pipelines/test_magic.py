@@ -53,6 +53,7 @@ def test_a_failure_stores_what_had_arrived(shell):
     [
         ("", HELLO + "sink: reslt", "line 3, sink: Unknown sink"),
         ("answer", HELLO, "unrecognized arguments: answer"),
+        ("-o", HELLO, "expected one argument"),
         ("-o a.b", HELLO, "a.b"),
         ("-i nothing", HELLO, "no variable named nothing"),
         ("", NO_INPUT, "name a variable with -i"),

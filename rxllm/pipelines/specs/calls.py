@@ -9,7 +9,7 @@ from typing import Any, Unpack, get_args, get_origin, get_type_hints
 from reactivex import Observable
 
 from rxllm.protocol.errors import MisuseError
-from rxllm.protocol.transcript import Input, Transcript
+from rxllm.protocol.transcript import Input
 from rxllm.runtime.naming import origin, unnamed
 
 Function = Callable[..., Any]
@@ -84,7 +84,7 @@ def prompted(value: object) -> list[Call]:
 def takes_input(function: Function) -> bool:
     """By type as well as name: `Rates` has an `input` too."""
     parameter = parameters(function).get("input")
-    return parameter is not None and Transcript in get_args(parameter.annotation)
+    return parameter is not None and parameter.annotation == Input
 
 
 def chosen_input(*candidates: Input | None) -> Input:

@@ -25,8 +25,9 @@ from rxllm.pipelines.specs.places import Place
 from rxllm.pipelines.specs.registry import FUNCTIONS, SCRIPTED, SETTINGS, TOOLS, Role
 from rxllm.pipelines.specs.values import alternatives, describe_items, is_scalar, kind_of, read_scalar
 from rxllm.protocol.errors import unknown_name
+from rxllm.protocol.events import Event
 from rxllm.protocol.parts import Reasoning
-from rxllm.protocol.transcript import Transcript, normalize
+from rxllm.protocol.transcript import Input, normalize
 from rxllm.tools import Tool
 
 SECTIONS = ("version", "source", "operators", "sink")
@@ -124,8 +125,8 @@ def _value(value: Any, annotation: Any, place: Place) -> Any:
         return value
     mapping = next((each for each in options if _is_a(each, Mapping)), None)
     listing = next((each for each in options if _is_a(each, Iterable) and each is not mapping), None)
-    record = next((each for each in options if _is_a(each, Struct) or each in SETTINGS), None)
-    if Transcript in options:
+    record = next((each for each in options if _is_settings(each)), None)
+    if annotation == Input:
         return _input(value, place)
     if listing and isinstance(value, list):
         return [_value(item, _element(listing), place / at) for at, item in enumerate(value)]
@@ -154,6 +155,10 @@ def _value(value: Any, annotation: Any, place: Place) -> Any:
 def _is_a(option: Any, base: type) -> bool:
     kind = get_origin(option) or option
     return isinstance(kind, type) and issubclass(kind, base) and not issubclass(kind, str | bytes)
+
+
+def _is_settings(option: Any) -> bool:
+    return option in SETTINGS or (_is_a(option, Struct) and option not in get_args(Event))
 
 
 def _element(option: Any) -> Any:

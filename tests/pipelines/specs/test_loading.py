@@ -77,6 +77,7 @@ def test_a_yaml_value_means_what_its_option_needs(option, written, value):
         ("operators:\n  retry: 3", 1, "operators", "Expected a list"),
         ("operators:\n- accumulate_cost: {rates: {input: 1}}", 2, "operators[0].rates", "'output'"),
         ("operators:\n- accumulate_cost: {rates: {output: 1}}", 2, "operators[0].rates", "'input'"),
+        ("operators:\n- assemble: {start: {}}", 2, "operators[0].start", "a spec cannot hold"),
         ("sinks: result", 1, "sinks", "Did you mean 'sink'?"),
         ("model: openai/gpt-5", 1, "model", "an option of a source"),
         ("version: 2\nnew: thing", 1, "version", "reads version 1"),
