@@ -1,11 +1,13 @@
 """LLM streams as RxPY observables of typed events."""
 
 from rxllm import operators, pipelines, sinks, sources
-from rxllm.catalog.model import Credential, Model, Provider
+from rxllm.catalog.model import Credential, Model, Provider, Route, Rule
 from rxllm.catalog.models import Models, default_models
 from rxllm.operators.budget import Budget
 from rxllm.operators.event_target import TextEventTarget
 from rxllm.operators.timeout import Timeouts
+from rxllm.pipelines.magic import load_ipython_extension
+from rxllm.pipelines.specs.places import SpecError
 from rxllm.protocol.errors import ErrorInfo, MisuseError, ProtocolError, RxllmError, StreamError
 from rxllm.protocol.events import (
     ContentEnd,
@@ -46,6 +48,8 @@ from rxllm.protocol.tokens import estimate_tokens
 from rxllm.protocol.transcript import Transcript, normalize
 from rxllm.protocol.usage import Cost, Rates, Usage
 from rxllm.runtime.stream import Stream
+from rxllm.sinks.progress import Progress
+from rxllm.sinks.timeline import Timeline
 from rxllm.tools.output import OutputError
 from rxllm.tools.results import Answer, Deny, Rewrite
 from rxllm.tools.tool import Tool, tool
@@ -72,6 +76,7 @@ __all__ = [
     "Models",
     "OutputError",
     "Part",
+    "Progress",
     "ProtocolError",
     "Provider",
     "ProviderPart",
@@ -82,7 +87,10 @@ __all__ = [
     "Refusal",
     "RefusalDelta",
     "Rewrite",
+    "Route",
+    "Rule",
     "RxllmError",
+    "SpecError",
     "StepEnd",
     "StepStart",
     "Stream",
@@ -90,6 +98,7 @@ __all__ = [
     "Text",
     "TextDelta",
     "TextEventTarget",
+    "Timeline",
     "Timeouts",
     "Timings",
     "Tool",
@@ -106,6 +115,7 @@ __all__ = [
     "estimate_tokens",
     "event_from_json",
     "event_to_json",
+    "load_ipython_extension",
     "normalize",
     "operators",
     "pipelines",

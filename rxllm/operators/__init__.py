@@ -9,14 +9,20 @@ from rxllm.operators.cost import accumulate_cost
 from rxllm.operators.decoding import assemble, parse_wire, sse_decode, track_tool_calls
 from rxllm.operators.demux import PartStream, demux
 from rxllm.operators.listeners import with_event_target
-from rxllm.operators.partial_json import partial_json
+from rxllm.operators.partial_json import JsonUpdate, partial_json
+from rxllm.operators.redact import redact
 from rxllm.operators.retry import fallback, retry
+from rxllm.operators.smoothing import coalesce, smooth
 from rxllm.operators.snapshots import Snapshot, snapshots
+from rxllm.operators.stop_at import stop_at
+from rxllm.operators.think_tags import split_think_tags
 from rxllm.operators.timeout import timeout
 from rxllm.operators.tool_running.operator import run_tools
 from rxllm.operators.tool_running.runner import ToolRun
+from rxllm.runtime.naming import name_exports
 
 __all__ = [
+    "JsonUpdate",
     "PartStream",
     "Snapshot",
     "ToolRun",
@@ -26,16 +32,23 @@ __all__ = [
     "budget",
     "cancel_on",
     "check_protocol",
+    "coalesce",
     "demux",
     "fallback",
     "parse_wire",
     "partial_json",
+    "redact",
     "retry",
     "run_tools",
+    "smooth",
     "snapshots",
+    "split_think_tags",
     "sse_decode",
+    "stop_at",
     "take_until_compaction",
     "timeout",
     "track_tool_calls",
     "with_event_target",
 ]
+
+name_exports(globals(), __all__)

@@ -41,7 +41,10 @@ def cost_of(
 ) -> Cost | None:
     """`None` if the price is unknown."""
     rates = own_rates(start, given) or prices.rates(
-        start.provider, response_model, model_id(start), input_tokens=usage.input_tokens or 0
+        start.price_id or start.provider,
+        response_model,
+        model_id(start),
+        input_tokens=usage.input_tokens or 0,
     )
     computed = rates.cost(usage) if rates else None
     if usage.reported_cost is None or usage.estimated:
@@ -54,4 +57,6 @@ def cost_of(
 
 
 def context_window_of(start: StepStart, response_model: str | None = None) -> int | None:
-    return start.context_window or prices.context_window(start.provider, model_id(start), response_model)
+    return start.context_window or prices.context_window(
+        start.price_id or start.provider, model_id(start), response_model
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from reactivex import Observable
@@ -11,7 +11,7 @@ from rxllm.protocol.errors import MisuseError, missing_extra
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Stream
 from rxllm.sinks.iterate import iterate
-from rxllm.sources.byte_sources import _Pulling
+from rxllm.sources.byte_sources import Pulling
 
 if TYPE_CHECKING:
     from aiostream.core import Stream as AioStream
@@ -48,12 +48,12 @@ def from_aiostream(stream: AsyncIterable[Out]) -> Stream[Out]:
     if isinstance(stream, aiostream.core.Stream) and stream in _observables:
         return Stream(Stage, _observables[stream])
 
-    async def items() -> AsyncGenerator[Any, None]:
+    async def items() -> AsyncGenerator[Out, None]:
         async with each(stream) as streamer:
             async for item in streamer:
                 yield item
 
-    return cast(Stream[Out], Stream(partial(_Pulling, items)))
+    return Stream(partial(Pulling, items))
 
 
 def aiostream_pipe(

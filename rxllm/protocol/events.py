@@ -30,6 +30,7 @@ class StepStart(_Event, frozen=True, tag="step.start"):
     provider: str | None = None
     context_window: int | None = None
     rates: Rates | None = None
+    price_id: str | None = None  # the provider's name in the price list
 
 
 class ContentStart(_Event, frozen=True, tag="content.start"):

@@ -11,7 +11,7 @@ from rxllm.protocol.events import StepEnd
 class Post:
     """An HTTP POST. The names of `headers` are in lower case."""
 
-    url: str
+    url: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
     body: bytes = field(repr=False)
     wire: str

@@ -71,6 +71,11 @@ class Flow(PeriodicScheduler):
     ) -> "Flow":
         return scheduler if type(scheduler) is Flow else cls(_Shared(loop, scheduler))
 
+    @property
+    def subscription(self) -> object:
+        """The same object for every branch of one subscription."""
+        return self._shared
+
     def branch(self) -> "Flow":
         child = Flow(self._shared, self)
         self._children.add(child)

@@ -1,5 +1,6 @@
 """Where streams end. A sink gives an observable of one value, to `await` or `.run()`."""
 
+from rxllm.runtime.naming import name_exports
 from rxllm.sinks.display import display, last_displayed
 from rxllm.sinks.iterate import iterate
 from rxllm.sinks.output import output
@@ -23,3 +24,5 @@ __all__ = [
     "timeline",
     "transcript",
 ]
+
+name_exports(globals(), __all__)

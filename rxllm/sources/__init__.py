@@ -1,11 +1,12 @@
 """Where streams start. Sources are cold: nothing happens until something subscribes."""
 
+from rxllm.runtime.naming import name_exports
 from rxllm.sources.byte_sources import from_bytes, from_file, from_response
 from rxllm.sources.chat import chat
 from rxllm.sources.compare import compare
 from rxllm.sources.fake import fake, fake_call
 from rxllm.sources.hedge import hedge
-from rxllm.sources.replay import replay
+from rxllm.sources.replay import recorded, replay
 
 __all__ = [
     "chat",
@@ -16,5 +17,8 @@ __all__ = [
     "from_file",
     "from_response",
     "hedge",
+    "recorded",
     "replay",
 ]
+
+name_exports(globals(), ["chat", "compare", "fake", "from_file", "hedge", "recorded", "replay"])

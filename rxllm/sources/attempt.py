@@ -96,7 +96,12 @@ class Attempt(Producer[Event]):
     def _connect_decoder(self, endpoint: Endpoint) -> None:
         call, model = self._call, endpoint.model
         start = StepStart(
-            model.name, call.transcript, "answer", model.provider, model.context_window, model.rates
+            model.name,
+            call.transcript,
+            provider=model.provider,
+            context_window=model.context_window,
+            rates=model.rates,
+            price_id=endpoint.provider.price_id,
         )
         raw = call.options.get("include_raw", False)
         decoder = decode(endpoint.wire, include_raw=raw, limits=self._limits, start=start, amend=self.amend)

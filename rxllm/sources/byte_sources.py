@@ -1,12 +1,21 @@
 """Streams of somebody else's bytes, to pipe into `pipelines.decode`."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from contextlib import aclosing
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rxllm.protocol.errors import MisuseError, StreamError
 from rxllm.protocol.limits import DEFAULT_LIMITS
@@ -17,11 +26,10 @@ from rxllm.sources.http import read_error_body
 from rxllm.wires.errors import http_error
 
 if TYPE_CHECKING:
-    from collections.abc import AsyncGenerator
-
     import httpx
 
-    Chunks = AsyncGenerator[bytes, None]
+T = TypeVar("T")
+Chunks = AsyncGenerator[bytes, None]
 
 _READ_BYTES = 64 * 1024
 
@@ -35,7 +43,7 @@ def from_bytes(chunks: bytes | Iterable[bytes] | AsyncIterable[bytes]) -> Stream
         return from_bytes([body[at : at + _READ_BYTES] for at in range(0, len(body), _READ_BYTES)])
     if isinstance(chunks, list | tuple):
         return Stream(partial(_FromMemory, chunks))
-    return Stream(partial(_Pulling, partial(_chunks_of, chunks)))
+    return Stream(partial(Pulling, partial(_chunks_of, chunks)))
 
 
 def from_file(path: str | PathLike[str]) -> Stream[bytes]:
@@ -46,12 +54,12 @@ def from_file(path: str | PathLike[str]) -> Stream[bytes]:
         with open(path, "rb", buffering=0) as file:
             yield from iter(partial(file.read, _READ_BYTES), b"")
 
-    return Stream(partial(_Pulling, lambda: _chunks_of(read())))
+    return Stream(partial(Pulling, lambda: _chunks_of(read())))
 
 
 def from_response(response: "httpx.Response") -> Stream[bytes]:
     """An open httpx response, sync or async, which is then closed. An error status fails the step."""
-    return Stream(partial(_Pulling, partial(_body_of, response)))
+    return Stream(partial(Pulling, partial(_body_of, response)))
 
 
 class _FromMemory(Producer[bytes]):
@@ -71,8 +79,10 @@ class _FromMemory(Producer[bytes]):
                 await asyncio.sleep(0)
 
 
-class _Pulling(Producer[bytes]):
-    def __init__(self, chunks: Callable[[], "Chunks"]) -> None:
+class Pulling(Producer[T]):
+    """Reads an async generator, as fast as its items are consumed."""
+
+    def __init__(self, chunks: Callable[[], AsyncGenerator[T, None]]) -> None:
         self._chunks = chunks
 
     def cancel(self) -> None:
@@ -90,7 +100,7 @@ class _Pulling(Producer[bytes]):
                     await self.flow.ready()
 
 
-async def _chunks_of(chunks: Iterable[bytes] | AsyncIterable[bytes]) -> "Chunks":
+async def _chunks_of(chunks: Iterable[bytes] | AsyncIterable[bytes]) -> Chunks:
     iterator: AsyncIterator[bytes] = (
         aiter(chunks) if isinstance(chunks, AsyncIterable) else _in_thread(chunks)
     )
@@ -102,7 +112,7 @@ async def _chunks_of(chunks: Iterable[bytes] | AsyncIterable[bytes]) -> "Chunks"
             await close()
 
 
-async def _body_of(response: Any) -> "Chunks":
+async def _body_of(response: Any) -> Chunks:
     is_async = hasattr(response.stream, "__aiter__")
     try:
         async with aclosing(
@@ -118,7 +128,7 @@ async def _body_of(response: Any) -> "Chunks":
         await response.aclose() if is_async else response.close()
 
 
-async def _in_thread(chunks: Iterable[bytes]) -> "Chunks":
+async def _in_thread(chunks: Iterable[bytes]) -> Chunks:
     """A sync iterator may block, so it is advanced on a thread, one chunk for each that is wanted."""
     iterator, worker = iter(chunks), Worker("rxllm-reader")
     try:

@@ -15,7 +15,7 @@ from rxllm.runtime.deferred import Deferred
 from rxllm.runtime.flow import Flow
 from rxllm.runtime.stream import Stream
 from rxllm.sources.attempt import DEFAULT_TIMEOUTS, Attempt, Call
-from rxllm.sources.options import ChatOptions
+from rxllm.sources.options import ChatOptions, check_paths
 from rxllm.tools import as_tools
 from rxllm.wires import get_wire
 
@@ -63,6 +63,7 @@ def _check(options: ChatOptions) -> None:
         raise unknown_name("option", name, ChatOptions.__annotations__)
     if options.get("reasoning") not in (None, *LEVELS):
         raise unknown_name("reasoning level", options["reasoning"], LEVELS)
+    check_paths(options)
     client = options.get("client")
     if client is not None and not hasattr(client, "aclose"):
         raise MisuseError(

@@ -68,7 +68,8 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
 
     def identify(self, model: str | None, id: str | None = None) -> None:
         self.identified = True
-        self.put(Identity(self.wire, model or None, id or None))
+        model, id = (name if name and isinstance(name, str) else None for name in (model, id))
+        self.put(Identity(self.wire, model, id))
 
     def finish(self, provider_reason: str | None, reason: str | None = None) -> None:
         """The provider's finish signal. From here on, a cut connection loses no output."""

@@ -16,25 +16,43 @@ x, y = {"x": 1}, {"y": 2}
 A, B = ("a", "f", x), ("b", "g", y)
 
 CASES = {
-    "interleaved": ([(0, "a", "f", '{"x"'), (1, "b", "g", '{"y"'), (0, N, N, ":1}"), (1, N, N, ":2}")], [A, B]),
+    "interleaved": (
+        [(0, "a", "f", '{"x"'), (1, "b", "g", '{"y"'), (0, N, N, ":1}"), (1, N, N, ":2}")],
+        [A, B],
+    ),
     "index from one": ([(1, "a", "f", X), (3, "b", "g", Y)], [A, B]),
     "indexes out of order": ([(1, "b", "g", Y), (0, "a", "f", X)], [A, B]),
     "one without an index": ([(1, "b", "g", Y), (N, "a", "f", X)], [B, A]),
     "no index": ([(N, "a", "f", ""), (N, N, N, X), (N, "b", "g", '{"y"'), (N, "", "", ":2}")], [A, B]),
-    "no index, by id": ([(N, "a", "f", '{"x"'), (N, "b", "g", '{"y"'), (N, "a", N, ":1}"), (N, "b", N, ":2}")], [A, B]),
+    "no index, by id": (
+        [(N, "a", "f", '{"x"'), (N, "b", "g", '{"y"'), (N, "a", N, ":1}"), (N, "b", N, ":2}")],
+        [A, B],
+    ),
     "index only at first": ([(0, "a", "f", '{"x"'), (N, N, N, ":1}")], [A]),
     "index only later": ([(N, "a", "f", ""), (0, N, N, '{"x"'), (0, N, N, ":1}")], [A]),
     "index drifts": ([(0, "a", "f", '{"x"'), (1, N, N, ":1"), (2, "a", N, "}")], [A]),
     "index reused": ([(0, "a", "f", ""), (0, N, N, X), (0, "b", "g", ""), (0, N, N, Y)], [A, B]),
-    "index reused, by id": ([(0, "a", "f", '{"x"'), (0, "b", "g", '{"y"'), (0, "a", N, ":1}"), (0, "b", N, ":2}")], [A, B]),
-    "index reused, by name": ([(0, "a", "f", '{"x"'), (0, "b", "g", '{"y"'), (0, N, "f", ":1}"), (0, N, "g", ":2}")], [A, B]),
+    "index reused, by id": (
+        [(0, "a", "f", '{"x"'), (0, "b", "g", '{"y"'), (0, "a", N, ":1}"), (0, "b", N, ":2}")],
+        [A, B],
+    ),
+    "index reused, by name": (
+        [(0, "a", "f", '{"x"'), (0, "b", "g", '{"y"'), (0, N, "f", ":1}"), (0, N, "g", ":2}")],
+        [A, B],
+    ),
     "only one is unfinished": ([(N, "a", "f", '{"x"'), (N, "b", "g", Y), (N, N, N, ":1}")], [A, B]),
-    "an empty call cannot take the middle": ([(0, "a", "f", ""), (0, "b", "g", '{"y"'), (0, N, N, ":2}")], [("a", "f", {}), B]),
+    "an empty call cannot take the middle": (
+        [(0, "a", "f", ""), (0, "b", "g", '{"y"'), (0, N, N, ":2}")],
+        [("a", "f", {}), B],
+    ),
     "no ids": ([(0, N, "f", X), (1, N, "g", Y)], [(ANY, "f", x), (ANY, "g", y)]),
     "no ids, index reused": ([(0, N, "f", X), (0, N, "f", Y)], [(ANY, "f", x), (ANY, "f", y)]),
     "no labels, the same call twice": ([(N, N, "f", X), (N, N, "f", X)], [(ANY, "f", x), (ANY, "f", x)]),
     "id shared": ([(0, "a", "f", X), (1, "a", "f", X)], [A, (ANY, "f", x)]),
-    "id shared, interleaved": ([(0, "a", "f", '{"x"'), (1, "a", "g", '{"y"'), (0, "a", N, ":1}"), (1, "a", N, ":2}")], [A, (ANY, "g", y)]),
+    "id shared, interleaved": (
+        [(0, "a", "f", '{"x"'), (1, "a", "g", '{"y"'), (0, "a", N, ":1}"), (1, "a", N, ":2}")],
+        [A, (ANY, "g", y)],
+    ),
     "id and index shared": ([(0, "a", "f", X), (0, "a", "g", Y)], [A, (ANY, "g", y)]),
     "id, index and name shared": ([(0, "a", "f", X), (0, "a", "f", ""), (0, N, N, Y)], [A, (ANY, "f", y)]),
     "id late": ([(0, N, "f", '{"x"'), (0, "a", N, ":1}")], [A]),
@@ -53,19 +71,31 @@ CASES = {
     "arguments an object": ([(0, "a", "f", x)], [A]),
     "arguments a list": ([(0, "a", "f", "[1]")], [("a", "f", None)]),
     "arguments cumulative": ([(0, "a", "f", '{"'), (0, N, N, '{"x"'), (0, N, N, X)], [A]),
-    "cumulative, index reused": ([(0, "a", "f", '{"x"'), (0, N, N, X), (0, "b", "g", '{"y"'), (0, N, N, Y)], [A, B]),
+    "cumulative, index reused": (
+        [(0, "a", "f", '{"x"'), (0, N, N, X), (0, "b", "g", '{"y"'), (0, N, N, Y)],
+        [A, B],
+    ),
     "nested, not cumulative": ([(0, "a", "f", '{"x":'), (0, N, N, '{"x":1}}')], [("a", "f", {"x": x})]),
     "placeholder first": ([(0, "a", "f", "{}"), (0, N, N, '{"x"'), (0, N, N, ":1}")], [A]),
     "placeholder, labels repeated": ([(0, "a", "f", {}), (0, "a", "f", X)], [A]),
     "placeholder last": ([(0, "a", "f", X), (0, N, N, "{}")], [A]),
     "sent twice": ([(0, "a", "f", X), (0, "a", "f", X)], [A]),
     "streamed, then sent whole": ([(0, "a", "f", '{"x"'), (0, N, N, ":1}"), (0, "a", "f", '{"x": 1}')], [A]),
-    "two, then both again": ([(0, "a", "f", X), (1, "b", "g", Y), (0, "a", "f", X), (1, "b", "g", Y)], [A, B]),
+    "two, then both again": (
+        [(0, "a", "f", X), (1, "b", "g", Y), (0, "a", "f", X), (1, "b", "g", Y)],
+        [A, B],
+    ),
     "two objects": ([(0, "a", "f", X), (0, N, N, Y)], [("a", "f", None)]),
-    "ambiguous": ([(N, "a", "f", '{"x"'), (N, "b", "g", '{"y"'), (N, N, N, ":1}")], [("a", "f", None), ("b", "g", None)]),
-    "ambiguous start": ([(0, "a", "f", ""), (0, "b", "g", ""), (0, N, N, X)], [("a", "f", None), ("b", "g", None)]),
+    "ambiguous": (
+        [(N, "a", "f", '{"x"'), (N, "b", "g", '{"y"'), (N, N, N, ":1}")],
+        [("a", "f", None), ("b", "g", None)],
+    ),
+    "ambiguous start": (
+        [(0, "a", "f", ""), (0, "b", "g", ""), (0, N, N, X)],
+        [("a", "f", None), ("b", "g", None)],
+    ),
     "a blank fragment": ([(0, N, N, ""), (0, "a", "f", X), (1, "", "", "")], [A]),
-}  # fmt: skip
+}
 
 
 def calls_in(*pieces):

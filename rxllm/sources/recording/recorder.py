@@ -21,7 +21,7 @@ _by_run: WeakKeyDictionary[object, dict[Path, "Recorder"]] = WeakKeyDictionary()
 
 
 def recorder_for(path: FilePath, flow: Flow) -> "Recorder":
-    recorders = _by_run.setdefault(flow._shared, {})
+    recorders = _by_run.setdefault(flow.subscription, {})
     return recorders.get(Path(path)) or recorders.setdefault(Path(path), Recorder(Path(path)))
 
 

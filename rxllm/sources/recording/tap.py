@@ -12,7 +12,7 @@ from rxllm.catalog.model import Model
 from rxllm.protocol.events import StepEnd
 from rxllm.protocol.transport import Post, Reply, Transport
 from rxllm.runtime.flow import Flow
-from rxllm.sources.options import ChatOptions, check_paths
+from rxllm.sources.options import ChatOptions
 from rxllm.sources.recording.cache import Entry
 from rxllm.sources.recording.format import Chunk, End, Line, Request, Response
 from rxllm.sources.recording.playback import play
@@ -37,7 +37,6 @@ class Tap:
     headers: Mapping[str, str]
 
     def __init__(self, model: Model, options: ChatOptions, flow: Flow) -> None:
-        check_paths(options)
         self._model, self._options, self._flow = model, options, flow
         path = options.get("record")
         self._recorder = recorder = None if path is None else recorder_for(path, flow)

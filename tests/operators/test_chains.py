@@ -1,0 +1,168 @@
+"""Random chains of operators over random streams, with faults and cancellation at random points."""
+
+import asyncio
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from reactivex import operators as rx
+from reactivex.subject import Subject
+
+from rxllm import (
+    Budget,
+    ErrorInfo,
+    Model,
+    Reasoning,
+    Refusal,
+    TextEventTarget,
+    ToolCall,
+    Usage,
+    pipelines,
+    sinks,
+    sources,
+)
+from rxllm import operators as ops
+from tests.support.streams import acollect, of_type
+
+
+def listening():
+    target = TextEventTarget()
+    target.on("*", lambda _: asyncio.sleep(0))
+    return ops.with_event_target(target)
+
+
+async def follow(part):
+    await part.done
+
+
+def nth(count):
+    seen = iter(range(10**6))
+    return lambda _: next(seen) == count
+
+
+# Each takes a number, and gives a fresh operator.
+ANYWHERE = {
+    "cost": lambda n: ops.accumulate_cost(),
+    "compaction": lambda n: ops.take_until_compaction(context_window=20 + n, reserve=0),
+    "when": lambda n: ops.take_until_compaction(when=nth(n)),
+    "budget": lambda n: ops.budget(Budget(tokens=n * 4)),
+    "timeout": lambda n: ops.timeout(total=(n + 1) / 5000),
+    "listener": lambda n: listening(),
+    "demux": lambda n: ops.demux(text=follow, tool_call=follow),
+    "json": lambda n: ops.partial_json(lambda update: update.value),
+    "smooth": lambda n: ops.smooth(),
+    "coalesce": lambda n: ops.coalesce(0.0005),
+    "stop_at": lambda n: ops.stop_at("c d"),
+    "redact": lambda n: ops.redact("secret"),
+    "think": lambda n: ops.split_think_tags(),
+    "stock": lambda n: rx.map(lambda event: event),
+}
+REPEATING = {
+    "retry": lambda n: ops.retry(delay=0),
+    "fallback": lambda n: ops.fallback(sources.chat(sources.fake("Spare"), "Hi")),
+    "hedge": lambda n: lambda source: sources.hedge(source, delay=n / 20_000),
+}
+AFTER_TOOLS = ANYWHERE | {"broadcast": lambda n: ops.broadcast()}
+
+
+def chains(operators):
+    return st.lists(st.tuples(st.sampled_from(sorted(operators)), st.integers(0, 20)), max_size=4)
+
+
+def built(chain):
+    return [(AFTER_TOOLS | REPEATING)[name](n) for name, n in chain]
+
+
+text = st.lists(st.sampled_from(["a ", "b. ", "c ", "d", "secret ", "<think>", "</think>"]), max_size=5).map(
+    "".join
+)
+item = st.one_of(
+    text,
+    text.map(Reasoning),
+    st.just(Refusal("No.")),
+    st.builds(sources.fake_call, st.sampled_from(["quick", "slow", "unknown"]), word=text),
+    st.just(ToolCall("same", "quick", None, '{"word": ')),
+    st.builds(Usage, st.integers(1, 40), st.integers(0, 9)),
+    st.sampled_from([ErrorInfo("network", "Reset", True, 0), ErrorInfo("context-overflow", "Too long")]),
+)
+
+
+class Counted:
+    """A scripted model that counts the responses which are open."""
+
+    def __init__(self, script):
+        self._transport, self.open = sources.fake(*script).transport, 0
+        self.model = Model(id="m", wire="openai-chat", transport=self._send)
+
+    async def _send(self, post):
+        reply = await self._transport(post)
+        self.open += 1
+        reply.close = self._close
+        return reply
+
+    async def _close(self, outcome):
+        self.open -= 1
+
+
+async def exercise(script, before, after, shape, ending, at):
+    ran, counted, signal = [], Counted(script), Subject()
+
+    async def quick(word: str):
+        ran.append(word)
+
+    async def slow(word: str):
+        ran.append(word)
+        await asyncio.sleep(0.002)
+
+    if shape == "loop":
+        source = pipelines.loop(
+            counted.model,
+            ["x" * 40] * 3,
+            tools=[quick, slow],
+            each_step=built(before),
+            compact=True,
+            grace=0.001,
+            stop_when=pipelines.step_limit(3),
+        )
+    else:
+        source = sources.chat(counted.model, "Hi").pipe(*built(before))
+        source = source.pipe(ops.run_tools([quick, slow], grace=0.001)) if shape == "tools" else source
+    now = nth(at)
+    source = source.pipe(*built(after))
+    if ending == "dispose":
+        await source.pipe(rx.take(at), sinks.result())
+    else:
+        trigger = rx.do_action(lambda event: now(event) and ending == "cancel" and signal.on_next(None))
+        events = await acollect(source.pipe(ops.cancel_on(signal), trigger))
+        if not {"broadcast", "stop_at"} & {name for name, _ in after}:  # these two may hide what went on
+            results = {
+                e.content.call_id for e in of_type(events, "content.end") if e.content.type == "tool-result"
+            }
+            started = {event.call_id for event in of_type(events, "tool.start")}
+            assert len(ran) <= len(started)
+            assert started <= results
+    # A shared request winds down by itself, just after its last consumer has left.
+    for _ in range(200 * ("broadcast" in dict(after) or ending == "dispose")):
+        if len(asyncio.all_tasks()) > 1:
+            await asyncio.sleep(0.001)
+    assert (asyncio.all_tasks(), counted.open) == ({asyncio.current_task()}, 0)
+
+
+@settings(max_examples=settings().max_examples * 4)
+@given(
+    st.lists(st.lists(item, max_size=4), min_size=1, max_size=3),
+    chains(ANYWHERE | REPEATING),
+    chains(AFTER_TOOLS),
+    st.sampled_from(["chat", "tools", "loop"]),
+    st.sampled_from(["finish", "cancel", "dispose"]),
+    st.integers(0, 25),
+)
+def test_the_grammar_holds_and_nothing_leaks(script, before, after, shape, ending, at):
+    unhandled = []
+
+    async def main():
+        asyncio.get_running_loop().set_exception_handler(lambda _, context: unhandled.append(context))
+        async with asyncio.timeout(10):
+            await exercise(script, before, after, shape, ending, at)
+
+    asyncio.run(main())
+    assert unhandled == []
