@@ -73,9 +73,10 @@ class Attempt(Producer[Event]):
         self._busy = True
         endpoint = self._call.models.resolve(self._call.model)
         self._connect_decoder(endpoint)
+        if self.closed or self._outcome:  # stopped before it began
+            return
         try:
-            if not self.closed:
-                await self._exchange(endpoint)
+            await self._exchange(endpoint)
             self._body.complete()
         except Exception as error:
             if self.closed:
