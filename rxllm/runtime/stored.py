@@ -1,0 +1,96 @@
+"""A stream that is read from a store. It is the same at each reading, so a sink may resume it."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from time import monotonic
+
+import msgspec
+
+from rxllm.parsing.closer import StreamCloser
+from rxllm.protocol.errors import ErrorInfo, StreamError
+from rxllm.protocol.events import Event, event_from_json
+from rxllm.protocol.store import UNKNOWN_STREAM, WRITER_GONE, Store
+from rxllm.runtime.stage import Producer
+from rxllm.runtime.stream import Stream
+
+DONE = "done"  # the id of the terminal event
+BAD_EVENT_ID = ErrorInfo("invalid-request", "The Last-Event-ID is not the id of an event of this stream.")
+
+_POLL_SECONDS = 0.05
+
+
+def events_seen(last_event_id: str) -> int:
+    """Ids count from 1, so an id is also the number of events that its reader has had."""
+    if not (last_event_id.isascii() and last_event_id.isdigit() and len(last_event_id) < 19):
+        raise StreamError(BAD_EVENT_ID)
+    return int(last_event_id)
+
+
+class StoredStream(Stream[Event]):
+    def __init__(self, store: Store, id: str, after: str, wait: float) -> None:
+        super().__init__(lambda: _Reading(self))
+        self.id, self.after = id, after
+        self._store, self._wait = store, wait
+
+    async def batches(self) -> AsyncGenerator[list[Event], None]:
+        """`Store.follow`, as events. It starts at the beginning, as closing a part takes all of its text."""
+        deadline, found = monotonic() + self._wait, False
+        while True:
+            try:
+                async with aclosing(self._store.follow(self.id)) as writes:
+                    async for lines in writes:
+                        found = True
+                        yield [event_from_json(line) for line in lines.splitlines()]
+                return
+            except msgspec.DecodeError as error:
+                raise StreamError(
+                    ErrorInfo("invalid-response", f"A stored event is unreadable: {error}")
+                ) from None
+            except StreamError as error:
+                if found or error.error != UNKNOWN_STREAM or monotonic() >= deadline:
+                    raise
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+class _Reading(Producer[Event]):
+    def __init__(self, stream: StoredStream) -> None:
+        self._stream = stream
+        self._to_skip = 0
+
+    async def produce(self) -> None:
+        if self._stream.after == DONE:
+            return
+        closer = StreamCloser()
+        closer.emit = self._unless_seen
+        try:
+            self._to_skip = events_seen(self._stream.after)
+            await self._read(closer)
+            closer.flush()
+        except StreamError as error:
+            if error.error == BAD_EVENT_ID or (self._to_skip and error.error != WRITER_GONE):
+                return self._refuse(error.error)
+            closer.cut(error.error)
+        if self._to_skip:
+            self._refuse(BAD_EVENT_ID)
+
+    async def _read(self, closer: StreamCloser) -> None:
+        async with aclosing(self._stream.batches()) as batches:
+            async for events in batches:
+                if self._to_skip and not events:
+                    raise StreamError(BAD_EVENT_ID)
+                for event in events:
+                    closer.feed(event)
+                await self.flow.ready()
+
+    def _unless_seen(self, event: Event) -> None:
+        if self._to_skip:
+            self._to_skip -= 1
+        else:
+            self.emit(event)
+
+    def _refuse(self, error: ErrorInfo) -> None:
+        """Nothing has been emitted, so the failure is a step of its own."""
+        closer = StreamCloser()
+        closer.emit = self.emit
+        closer.cut(error)

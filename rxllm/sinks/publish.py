@@ -1,0 +1,93 @@
+"""Writes a stream to a store, in the background, for `sources.from_store` to read."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import aclosing, suppress
+from os import urandom
+
+from reactivex import Observable
+from reactivex.subject import ReplaySubject
+
+from rxllm.operators.cancel import cancel_on
+from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError
+from rxllm.protocol.events import Event, StepEnd
+from rxllm.protocol.store import WRITER_GONE, Store, Writer
+from rxllm.runtime.promise import Promise
+from rxllm.runtime.stage import Producer
+from rxllm.runtime.stream import Operator, Stream
+from rxllm.sinks.relay import KeptAlive, Relay, batches_of, in_background, logger
+from rxllm.wires.served.encoder import EventEncoder
+from rxllm.wires.served.outgoing import Outgoing
+from rxllm.wires.served.privacy import Private, revealed
+
+
+class Publication:
+    """A stream that is being written. `ended` gives its last `step.end`, with nothing taken out."""
+
+    def __init__(self, id: str) -> None:
+        self.id = id
+        self.ended: Promise[StepEnd] = Promise()
+        self._cancelled: ReplaySubject[None] = ReplaySubject(1)
+
+    def cancel(self) -> None:
+        """From any thread. Readers see the step end as `cancelled`."""
+        self._cancelled.on_next(None)
+
+    def __repr__(self) -> str:
+        return f"Publication({self.id!r})"
+
+
+def publish(
+    store: Store, id: str | None = None, *, reveal: Private | Iterable[Private] = ()
+) -> Operator[Event, Publication]:
+    """Starts writing the stream to `store`, and gives a `Publication` as soon as it can be read.
+
+    The writing goes on whether or not anybody reads. The default id cannot be guessed. An id that is taken
+    raises `StreamExistsError`, before any request is sent. `reveal` is as in `serve`.
+    """
+    if id is not None and not (isinstance(id, str) and id):
+        raise MisuseError(f"A stream's id is a string that is not empty, not {id!r}.")
+    shown = revealed(reveal)
+    return lambda source: Stream(lambda: _Publishing(source, store, id or urandom(16).hex(), shown))
+
+
+class _Publishing(Producer[Publication]):
+    def __init__(self, events: Observable[Event], store: Store, id: str, reveal: frozenset[Private]) -> None:
+        self._store, self._publication = store, Publication(id)
+        cancellable = cancel_on(self._publication._cancelled)(events)
+        self._relay = Relay(batches_of(cancellable), Outgoing(EventEncoder(), reveal))
+
+    async def produce(self) -> None:
+        writer = await self._store.create(self._publication.id)
+        in_background(self._write(writer))
+        self.emit(self._publication)
+
+    async def _write(self, writer: Writer) -> None:
+        store = KeptAlive(writer.write, writer.keep_alive)
+        failure: ErrorInfo | None = WRITER_GONE
+        try:
+            await store.during(self._copy(store))
+            await writer.close(finished=True)
+            failure = None
+        except asyncio.CancelledError:  # the process is shutting down
+            with suppress(StreamError, TimeoutError):
+                async with asyncio.timeout(1):
+                    await writer.close(finished=False)
+            raise
+        except StreamError as error:
+            failure = error.error
+        except Exception:
+            logger.exception("A store raised, and its stream was stopped.")
+        finally:
+            if failure:
+                self._relay.failure = failure
+                self._relay.ending()
+            self._publication.ended.settle(self._relay.outcome)
+
+    async def _copy(self, store: KeptAlive) -> None:
+        async with aclosing(self._relay.payloads()) as batches:
+            async for lines in batches:
+                if lines:
+                    await store.write(b"\n".join(lines) + b"\n")
+        if lines := self._relay.ending():
+            await store.write(b"\n".join(lines) + b"\n")

@@ -1,0 +1,44 @@
+"""A stream as the response of a Starlette or FastAPI endpoint."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from reactivex import Observable
+
+from rxllm.protocol.errors import MisuseError, missing_extra, unknown_name
+from rxllm.protocol.events import Event
+from rxllm.wires.served.privacy import Private, revealed
+
+if TYPE_CHECKING:
+    from starlette.responses import Response
+
+    from rxllm.wires.served.outgoing import Format
+
+
+def serve(
+    format: "Format" = "events",
+    *,
+    reveal: Private | Iterable[Private] = (),
+    heartbeat: float | None = 15,
+    headers: Mapping[str, str] | None = None,
+) -> Callable[[Observable[Event]], "Response"]:
+    """Server-sent events, in our own format or that of Vercel's AI SDK or of OpenAI.
+
+    The source runs when the response is sent, at the client's pace, and stops if the client leaves. A comment
+    follows each silence of `heartbeat` seconds. The client gets no input, transcript, raw events, error
+    details or compaction summaries, except those named in `reveal`.
+    """
+    from rxllm.wires.served.outgoing import FORMATS
+
+    try:
+        import starlette  # noqa: F401
+    except ImportError:
+        raise missing_extra("sinks.serve", "web") from None
+    from rxllm.sinks.response import EventStreamResponse
+
+    if format not in FORMATS:
+        raise unknown_name("format", format, FORMATS)
+    if heartbeat is not None and not heartbeat > 0:
+        raise MisuseError(f"heartbeat is a positive number of seconds, or None, not {heartbeat}.")
+    shown = revealed(reveal)
+    return lambda source: EventStreamResponse(source, FORMATS[format], shown, heartbeat, headers or {})

@@ -1,0 +1,84 @@
+"""Takes out of a stream what a client should not see. The stream still keeps to the grammar."""
+
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+from msgspec.structs import replace
+
+from rxllm.parsing.machine import Machine
+from rxllm.protocol.errors import ErrorInfo, ErrorKind, unknown_name
+from rxllm.protocol.events import ContentEnd, Event, LoopEnd, Raw, StepEnd, StepStart, TextDelta
+from rxllm.protocol.parts import Part, ProviderPart, ToolResult
+
+Private = Literal["input", "transcript", "raw", "errors", "compaction"]
+
+TOOL_FAILED = "The tool failed."
+_NEUTRAL: dict[ErrorKind, str] = {
+    "auth": "The server could not sign in to the model's provider.",
+    "rate-limit": "Too many requests. Try again later.",
+    "overloaded": "The model is overloaded. Try again later.",
+    "context-overflow": "The conversation is too long for the model.",
+    "invalid-request": "The request was not accepted.",
+    "not-found": "What was asked for was not found.",
+    "network": "A connection on the server's side failed.",
+    "timeout": "The answer took too long.",
+    "truncated-stream": "The answer was cut short.",
+    "invalid-response": "The model's answer could not be read.",
+}
+
+
+def neutral(error: ErrorInfo) -> ErrorInfo:
+    return ErrorInfo(error.kind, _NEUTRAL.get(error.kind, "Something went wrong on the server's side."))
+
+
+def revealed(names: Private | Iterable[Private]) -> frozenset[Private]:
+    chosen = frozenset([names] if isinstance(names, str) else names)
+    for name in chosen.difference(get_args(Private)):
+        raise unknown_name("thing to reveal", name, get_args(Private))
+    return chosen
+
+
+class PrivacyFilter(Machine[Event, Event]):
+    def __init__(self, reveal: frozenset[Private]) -> None:
+        super().__init__()
+        self._reveal = reveal
+        self._in_summary = False
+
+    def feed(self, event: Event) -> None:
+        if type(event) is TextDelta and not self._in_summary:
+            self.emit(event)
+        elif (public := self._public(event)) is not None:
+            self.emit(public)
+
+    def _public(self, event: Event) -> Event | None:
+        reveal = self._reveal
+        if type(event) is StepStart:
+            self._in_summary = event.purpose == "compaction" and "compaction" not in reveal
+            return event if "input" in reveal else replace(event, input=None)
+        if type(event) is StepEnd:
+            return self.step_end(event)
+        if self._in_summary or (type(event) is Raw and "raw" not in reveal):
+            return None
+        if type(event) is ContentEnd:
+            return ContentEnd(event.index, self._part(event.content))
+        if type(event) is LoopEnd:
+            detail = event.detail if "errors" in reveal else None
+            return LoopEnd(event.reason, detail, event.transcript if "transcript" in reveal else None)
+        return event
+
+    def step_end(self, end: StepEnd) -> StepEnd:
+        content = () if self._in_summary else tuple(map(self._part, end.message.content))
+        self._in_summary = False
+        # The fingerprint is a hash of the input, against which a guess at the input could be checked.
+        fingerprint = end.message.fingerprint if "input" in self._reveal else None
+        error = end.error if end.error is None or "errors" in self._reveal else neutral(end.error)
+        return replace(
+            end, message=replace(end.message, content=content, fingerprint=fingerprint), error=error
+        )
+
+    def _part(self, part: Part) -> Part:
+        if type(part) is ToolResult and part.is_error and "errors" not in self._reveal:
+            return ToolResult(part.call_id, TOOL_FAILED, part.name, is_error=True)  # it quotes the exception
+        if type(part) is ProviderPart and part.kind == "compaction" and "compaction" not in self._reveal:
+            return ProviderPart(part.kind, {})  # Anthropic and OpenAI can compact on their own side
+        return part
