@@ -16,8 +16,6 @@ from rxllm.runtime.promise import Promise
 from rxllm.runtime.stage import Producer
 from rxllm.runtime.stream import Operator, Stream
 from rxllm.sinks.relay import KeptAlive, Relay, batches_of, in_background, logger
-from rxllm.wires.served.encoder import EventEncoder
-from rxllm.wires.served.outgoing import Outgoing
 from rxllm.wires.served.privacy import Private, revealed
 
 
@@ -53,6 +51,9 @@ def publish(
 
 class _Publishing(Producer[Publication]):
     def __init__(self, events: Observable[Event], store: Store, id: str, reveal: frozenset[Private]) -> None:
+        from rxllm.wires.served.encoder import EventEncoder
+        from rxllm.wires.served.outgoing import Outgoing
+
         self._store, self._publication = store, Publication(id)
         cancellable = cancel_on(self._publication._cancelled)(events)
         self._relay = Relay(batches_of(cancellable), Outgoing(EventEncoder(), reveal))

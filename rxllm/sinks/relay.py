@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import aclosing, suppress
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reactivex import Observable
 
@@ -17,8 +17,10 @@ from rxllm.runtime.loops import call_on, resolve
 from rxllm.runtime.stage import subscribe
 from rxllm.runtime.stream import settled
 from rxllm.sinks.iterate import _Inbox
-from rxllm.wires.served.outgoing import Outgoing
 from rxllm.wires.served.privacy import neutral
+
+if TYPE_CHECKING:
+    from rxllm.wires.served.outgoing import Outgoing
 
 Batches = AsyncGenerator[list[Event], None]
 
@@ -75,7 +77,7 @@ class Relay:
 
     outcome: StepEnd
 
-    def __init__(self, batches: Batches, outgoing: Outgoing) -> None:
+    def __init__(self, batches: Batches, outgoing: "Outgoing") -> None:
         self._batches, self._outgoing = batches, outgoing
         self.failure: ErrorInfo | None = None
         self.caught_up = False  # a store had nothing more to give
