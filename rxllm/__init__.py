@@ -44,11 +44,15 @@ from rxllm.protocol.parts import (
     ToolResult,
     ToolSpec,
 )
+from rxllm.protocol.store import Store, StreamExistsError
 from rxllm.protocol.tokens import estimate_tokens
 from rxllm.protocol.transcript import Transcript, normalize
 from rxllm.protocol.usage import Cost, Rates, Usage
 from rxllm.runtime.stream import Stream
+from rxllm.sinks.memory_store import MemoryStore
 from rxllm.sinks.progress import Progress
+from rxllm.sinks.publish import Publication
+from rxllm.sinks.redis_store import RedisStore
 from rxllm.sinks.timeline import Timeline
 from rxllm.tools.output import OutputError
 from rxllm.tools.results import Answer, Deny, Rewrite
@@ -70,6 +74,7 @@ __all__ = [
     "Labelled",
     "Limits",
     "LoopEnd",
+    "MemoryStore",
     "Message",
     "MisuseError",
     "Model",
@@ -80,10 +85,12 @@ __all__ = [
     "ProtocolError",
     "Provider",
     "ProviderPart",
+    "Publication",
     "Rates",
     "Raw",
     "Reasoning",
     "ReasoningDelta",
+    "RedisStore",
     "Refusal",
     "RefusalDelta",
     "Rewrite",
@@ -93,8 +100,10 @@ __all__ = [
     "SpecError",
     "StepEnd",
     "StepStart",
+    "Store",
     "Stream",
     "StreamError",
+    "StreamExistsError",
     "Text",
     "TextDelta",
     "TextEventTarget",

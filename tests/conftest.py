@@ -15,7 +15,10 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 def no_real_credentials(monkeypatch):
     """With no key and no proxy, no test can reach a real provider by mistake."""
     for name in list(os.environ):
-        if re.search(r"(_KEY|_TOKEN|_URL|_HOST|_ENDPOINT|_PROJECT|_LOCATION|_ACCOUNT|_ACCOUNT_ID|_PROXY)$|^AWS_", name.upper()):
+        if re.search(
+            r"(_KEY|_TOKEN|_URL|_HOST|_ENDPOINT|_PROJECT|_LOCATION|_ACCOUNT|_ACCOUNT_ID|_PROXY)$|^AWS_",
+            name.upper(),
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 

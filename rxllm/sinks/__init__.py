@@ -4,8 +4,10 @@ from rxllm.runtime.naming import name_exports
 from rxllm.sinks.display import display, last_displayed
 from rxllm.sinks.iterate import iterate
 from rxllm.sinks.output import output
+from rxllm.sinks.publish import publish
 from rxllm.sinks.results import dispatch, final_message, result, results
 from rxllm.sinks.rows import rows
+from rxllm.sinks.serve import serve
 from rxllm.sinks.terminal import terminal
 from rxllm.sinks.timeline import timeline
 from rxllm.sinks.transcript import transcript
@@ -17,9 +19,11 @@ __all__ = [
     "iterate",
     "last_displayed",
     "output",
+    "publish",
     "result",
     "results",
     "rows",
+    "serve",
     "terminal",
     "timeline",
     "transcript",

@@ -31,7 +31,7 @@ class Items(Generic[T]):
 
     async def __aiter__(self) -> AsyncGenerator[T, None]:
         flow = Flow.of(loop=asyncio.get_running_loop())
-        inbox: _Inbox[T] = _Inbox(flow)
+        inbox: Inbox[T] = Inbox(flow)
         items = inbox.items
         dispose = subscribe(self._source, inbox, flow)
         try:
@@ -49,7 +49,7 @@ class Items(Generic[T]):
 
     def __iter__(self) -> Generator[T, None, None]:
         flow = Flow.of(loop=background_loop())
-        inbox: _Inbox[T] = _Inbox(flow)
+        inbox: Inbox[T] = Inbox(flow)
         items = inbox.items
         disposers: list[Callable[[], None]] = []
         arrival = threading.Semaphore(0)
@@ -67,7 +67,7 @@ class Items(Generic[T]):
             call_soon(flow.loop, lambda: disposers[0]())
 
 
-class _Inbox(Generic[T]):
+class Inbox(Generic[T]):
     """Filled on one thread and emptied on another, with no lock: a wake too many is harmless."""
 
     def __init__(self, flow: Flow) -> None:

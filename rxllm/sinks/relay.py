@@ -16,7 +16,7 @@ from rxllm.runtime.flow import Flow, Stop
 from rxllm.runtime.loops import call_on, resolve
 from rxllm.runtime.stage import subscribe
 from rxllm.runtime.stream import settled
-from rxllm.sinks.iterate import _Inbox
+from rxllm.sinks.iterate import Inbox
 from rxllm.wires.served.privacy import neutral
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ async def batches_of(source: Observable[Event]) -> Batches:
     Leaving early asks the source to stop, so that costs, budgets and listeners still get their `step.end`.
     """
     flow = Flow.of(loop=asyncio.get_running_loop())
-    inbox: _Inbox[Event] = _Inbox(flow)
+    inbox: Inbox[Event] = Inbox(flow)
     dispose = subscribe(source, inbox, flow)
     try:
         while events := await _next_batch(inbox, flow.loop):
@@ -51,7 +51,7 @@ async def batches_of(source: Observable[Event]) -> Batches:
         await settled(flow)
 
 
-async def _next_batch(inbox: _Inbox[Event], loop: asyncio.AbstractEventLoop) -> list[Event]:
+async def _next_batch(inbox: Inbox[Event], loop: asyncio.AbstractEventLoop) -> list[Event]:
     items = inbox.items
     while not items:
         arrival: asyncio.Future[None] = loop.create_future()
@@ -62,7 +62,7 @@ async def _next_batch(inbox: _Inbox[Event], loop: asyncio.AbstractEventLoop) -> 
     return [items.popleft() for _ in range(len(items))]
 
 
-async def _discard_rest(inbox: _Inbox[Event], loop: asyncio.AbstractEventLoop) -> None:
+async def _discard_rest(inbox: Inbox[Event], loop: asyncio.AbstractEventLoop) -> None:
     try:
         with suppress(TimeoutError):
             async with asyncio.timeout(_SECONDS_TO_STOP):

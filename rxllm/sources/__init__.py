@@ -7,6 +7,7 @@ from rxllm.sources.compare import compare
 from rxllm.sources.fake import fake, fake_call
 from rxllm.sources.hedge import hedge
 from rxllm.sources.replay import recorded, replay
+from rxllm.sources.served import from_events, from_store
 
 __all__ = [
     "chat",
@@ -14,8 +15,10 @@ __all__ = [
     "fake",
     "fake_call",
     "from_bytes",
+    "from_events",
     "from_file",
     "from_response",
+    "from_store",
     "hedge",
     "recorded",
     "replay",

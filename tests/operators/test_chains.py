@@ -165,4 +165,4 @@ def test_the_grammar_holds_and_nothing_leaks(script, before, after, shape, endin
             await exercise(script, before, after, shape, ending, at)
 
     asyncio.run(main())
-    assert unhandled == []
+    assert not unhandled, unhandled
