@@ -197,6 +197,11 @@ def test_labelled_streams_are_columns_and_give_results(frames):
     assert lines == ["<a>", "Yes", "p/m", "b", "N", "overloaded Busy.", "p/m · failed"]
 
 
+def test_a_column_names_its_model_once(frames):
+    sources.compare(sources.chat(sources.fake("Yes"), "Hi")).pipe(display()).run()
+    assert " ".join(Page(frames[-1]).lines).count("fake/scripted") == 1
+
+
 @pytest.mark.parametrize("items", [["text"], [START, Labelled("a", START)], [Labelled("a", START), START]])
 def test_other_things_are_refused(frames, items):
     with pytest.raises(MisuseError, match="shows events, all labelled or none"):

@@ -53,6 +53,7 @@ def test_code_is_coloured_in_known_languages_only():
         "![a](data:image/svg+xml;base64,AAAA)",
         "[a](../other.ipynb)",
         "[a](//example.com)",
+        "[1]: https://example.com",
     ],
 )
 def test_what_could_run_or_load_stays_text(source):

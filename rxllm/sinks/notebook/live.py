@@ -67,7 +67,7 @@ class LiveView:
         while self._waiting:
             label, event = self._waiting.popleft()
             if label not in self._stories:
-                self._stories[label] = Story()
+                self._stories[label] = Story(label)
             self._stories[label].feed(event)
 
     def _html(self) -> str:

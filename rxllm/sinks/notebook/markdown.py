@@ -147,3 +147,4 @@ class _Parser(MarkdownIt):
 
 _parser = _Parser("js-default", {"html": False, "breaks": True}, renderer_cls=_Renderer)
 _parser.inline.ruler.before("escape", "tex", _keep_tex)
+_parser.disable("reference")  # it would hide a list of sources such as "[1]: https://..."

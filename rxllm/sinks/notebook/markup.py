@@ -88,7 +88,7 @@ def facts(items: Iterable[str | None]) -> str:
 
 
 def columns(html_by_label: Mapping[str, str]) -> str:
-    box = f"flex:1 1 240px;min-width:0;padding:8px 14px;border:{RULE};border-radius:10px"
+    box = f"flex:1 1 200px;min-width:0;padding:8px 14px;border:{RULE};border-radius:10px"
     heading = f"font-weight:600;padding-bottom:6px;border-bottom:{RULE}"
     each = (div(box, div(heading, text(str(label))), html) for label, html in html_by_label.items())
     return div("display:flex;flex-wrap:wrap;gap:12px;margin:4px 0", *each)

@@ -32,11 +32,11 @@ def html_of(value: Message | Transcript | StepEnd | Mapping[str, StepEnd]) -> st
             return page(_conversation(value) or facts(["An empty transcript"]))
         case StepEnd():
             return page(_result(value))
-    return page(columns({label: _result(end) for label, end in value.items()}))
+    return page(columns({label: _result(end, label) for label, end in value.items()}))
 
 
-def _result(end: StepEnd) -> str:
-    story = Story()
+def _result(end: StepEnd, label: str | None = None) -> str:
+    story = Story(label)
     story.feed(end)
     story.close()
     return story.html()

@@ -107,7 +107,8 @@ def abandon(cards: dict[str, Card]) -> None:
 
 
 class Story:
-    def __init__(self) -> None:
+    def __init__(self, label: str | None = None) -> None:
+        self._label = label
         self._cards: dict[str, Card] = {}  # the calls that have no result yet
         self._past: list[str] = []  # steps that can no longer change
         self._step = Step(self._cards)
@@ -159,7 +160,8 @@ class Story:
 
     def _footer(self) -> str:
         """Tokens and cost are of all steps. Speed is of the last."""
-        known = [self._model, counted(self._steps, "step") if self._steps > 1 else None]
+        model = None if self._model == self._label else self._model  # or else it heads the column
+        known = [model, counted(self._steps, "step") if self._steps > 1 else None]
         if last := self._last:
             finished = last if self.ended else replace(last, status="completed")
             known += summary(replace(finished, usage=self._usage)).split(", ")
