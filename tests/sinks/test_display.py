@@ -8,7 +8,6 @@ import IPython
 import pytest
 import reactivex
 from reactivex.testing import TestScheduler
-from tests.sinks.pages import Page
 
 from rxllm import (
     ContentEnd,
@@ -39,6 +38,7 @@ from rxllm import (
 from rxllm.protocol.events import whole_part
 from rxllm.sinks.display import display, last_displayed
 from rxllm.sinks.notebook import live
+from tests.sinks.pages import Page
 
 START, BUSY = StepStart("p/m"), ErrorInfo("overloaded", "Busy.")
 

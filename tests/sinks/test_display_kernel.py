@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 from jupyter_client.manager import start_new_kernel
-from tests.sinks.pages import Page
 
+from tests.sinks.pages import Page
 from tests.support.bodies import words
 from tests.support.server import Answer
 

@@ -1,9 +1,9 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.sinks.pages import Page
 
 from rxllm.sinks.notebook import markdown
+from tests.sinks.pages import Page
 
 PIECES = (
     *(

@@ -2,7 +2,6 @@ import subprocess
 import sys
 
 import pytest
-from tests.sinks.pages import Page
 
 from rxllm import (
     Citation,
@@ -23,6 +22,7 @@ from rxllm import (
 )
 from rxllm.sinks.display import Results
 from rxllm.sinks.notebook.reprs import html_of
+from tests.sinks.pages import Page
 
 
 def page(*parts):
