@@ -65,8 +65,10 @@ class Redactor:
         return clean.encode(errors="surrogateescape") if isinstance(value, bytes) else clean
 
     def message(self, message: Message) -> Message:
+        """The message itself if nothing in it matches: later operators know a message by its identity."""
         content = tuple(map(self.part, message.content))
-        return replace(message, content=content, sections=self.value(message.sections))
+        clean = replace(message, content=content, sections=self.value(message.sections))
+        return message if clean == message else clean
 
     def part(self, part: Part) -> Part:
         match part:

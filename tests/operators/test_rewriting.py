@@ -100,6 +100,10 @@ def test_think_tags_after_a_loop_reach_its_transcript():
     ]
 
 
+def test_a_message_that_one_operator_left_alone_is_rewritten_by_the_next():
+    assert collect(looping("a END").pipe(redact("absent"), stop_at("END")))[-1].transcript[-1].text == "a "
+
+
 def test_a_paced_reader_can_stop_a_loop_before_its_next_request():
     signal = Subject()
     source = looping(["a b c d", sources.fake_call("echo", text="x")]).pipe(smooth(delay=0.005))
