@@ -30,6 +30,7 @@ class Signalled(Stopping):
         self._signal, self._stop = signal, stop
         self._flag = signal if isinstance(signal, asyncio.Event | threading.Event) else None
         self.watches_events = self._flag is not None
+        self.passes_deltas = not self.watches_events
 
     def connect(self, flow: Any = None) -> None:
         if self._flag and self._flag.is_set():

@@ -43,6 +43,7 @@ class _UntilCompaction(Signalled):
         self._window, self._reserve = context_window, reserve
         self._predicate = None if isinstance(when, Observable) else when
         self.watches_events = self._predicate is not None
+        self.passes_deltas = not self.watches_events
         self._start = StepStart()
 
     def step_started(self, start: StepStart) -> None:

@@ -49,6 +49,8 @@ class RunningCost:
 
 
 class _Costing(Stage[Event, Event]):
+    passes_deltas = True
+
     def __init__(self, rates: OwnRates) -> None:
         self._rates = rates
         self._start = StepStart()

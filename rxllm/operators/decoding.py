@@ -80,17 +80,20 @@ class _Driving(Stage[In, Out]):
 
     def start(self) -> None:
         machine = self._machine
-        machine.emit, machine.done = self.emit, self.complete
+        machine.emit = machine.emit_delta = self.emit
+        machine.done = self.complete
         self.on_next = machine.feed  # type: ignore[method-assign]
         self.on_close(self._silence)
         machine.start()
         self.connect()
+        if self.flow.claimed:  # or else a stopping operator needs every delta, to close the step itself
+            machine.emit_delta = self.emit_delta
 
     def on_completed(self) -> None:
         self.guarded(self._machine.flush)
 
     def _silence(self) -> None:
-        self._machine.emit = self._machine.done = ignore
+        self._machine.emit = self._machine.emit_delta = self._machine.done = ignore
 
 
 class _Framing(Stage[bytes, Frame | End]):

@@ -46,6 +46,7 @@ def fallback(*sources: Observable[Event], when: When = None) -> Operator[Event, 
 
 class _Repeating(Stage[Event, Event]):
     name: str
+    passes_deltas = True
 
     def next_attempt(self, end: StepEnd, error: ErrorInfo) -> tuple[Observable[Event], float] | None:
         """The source to try next and the seconds to wait, or `None` to let the failure stand."""

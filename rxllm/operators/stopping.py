@@ -99,6 +99,8 @@ def stoppable(source: Observable[Event]) -> Stream[Event]:
 
 
 class _Relaying(Stopping):
+    passes_deltas = True
+
     def start(self) -> None:
         self.claim_stop(self._relay)
         super().start()

@@ -41,12 +41,12 @@ class _Timeout(Stopping):
     def __init__(self, first_output: float, silence: float, total: float) -> None:
         self._first_output, self._silence, self._total = first_output, silence, total
         self._patience = inf  # the quiet that the present phase allows
-        self._awaiting_output = False
+        self._output_due: float | None = None
         self._cancel: Cancel = ignore
         self._timer_at = inf
 
     def start(self) -> None:
-        self._clock = self.flow.clock
+        self._clock, self.on_delta = self.flow.clock, self._on_delta
         self._heard_at = self._clock()
         self._deadline = self._heard_at + self._total
         self.on_close(lambda: self._cancel())
@@ -54,27 +54,30 @@ class _Timeout(Stopping):
         super().start()
 
     def on_next(self, event: Event) -> None:
-        self._heard_at = (
-            self._clock() if not self._awaiting_output or type(event) is ContentStart else self._heard_at
-        )
-        if self._plain and not self._awaiting_output and type(event) is not StepEnd:
-            return self.emit(event)
-        if self._awaiting_output and type(event) is ContentStart:
-            self._awaiting_output, self._patience = False, self._silence
+        self._heard_at = self._clock()
+        if self._output_due and type(event) is ContentStart:
+            self._output_due, self._patience = None, self._silence
             self._arm()
-        return super().on_next(event)
+        super().on_next(event)
+
+    def _on_delta(self, event: Event) -> None:
+        self._heard_at = self._clock()
+        self.emit_delta(event)
 
     def step_started(self, start: StepStart) -> None:
-        self._awaiting_output = True
-        self._patience = self._silence if self._first_output == inf else self._first_output
+        if self._first_output == inf:
+            self._patience = self._silence
+        else:
+            self._output_due = self._output_due or self._heard_at + self._first_output
         self._arm()
 
     def step_ended(self, end: StepEnd) -> StepEnd:
-        self._awaiting_output, self._patience = False, inf
+        self._output_due, self._patience = None, inf
         return end
 
     def _arm(self) -> None:
-        due = min(self._heard_at + self._patience, self._deadline)
+        due = min(self._heard_at + self._patience, self._output_due or inf, self._deadline)
+        due = min(due, self._clock() + self._silence)  # early, so that the first output needs no new timer
         if due < self._timer_at and not self.closed:
             self._cancel()
             self._timer_at = due
@@ -83,18 +86,20 @@ class _Timeout(Stopping):
     def _check(self) -> None:
         now, self._timer_at = self._clock(), inf
         if self.flow.holds:  # the quiet is our own consumer's doing
-            self._heard_at = now
+            self._restart()
             self.flow.when_ready(self._restart)
         if now >= self._deadline:
             self._expire(f"The stream took more than {self._total:g} s in total.")
+        elif now >= (self._output_due or inf):
+            self._expire(f"No output came within {self._first_output:g} s.")
         elif now >= self._heard_at + self._patience:
-            what = "No output came within" if self._awaiting_output else "The stream was silent for"
-            self._expire(f"{what} {self._patience:g} s.")
+            self._expire(f"The stream was silent for {self._patience:g} s.")
         else:
             self._arm()
 
     def _restart(self) -> None:
         self._heard_at = self._clock()
+        self._output_due = self._output_due and self._heard_at + self._first_output
 
     def _expire(self, message: str) -> None:
         self.stop(Stop("timeout", ErrorInfo("timeout", message)))

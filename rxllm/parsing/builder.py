@@ -94,14 +94,19 @@ class StepBuilder(Machine[Fragment, Event]):
             if open is None or open.kind != item.kind:
                 open = self._open_text(item.kind, item.key)
             open.pieces.append(item.text)
-            self.emit(open.delta(open.index, item.text))
+            self.emit_delta(open.delta(open.index, item.text))
         elif type(item) is CallPiece:
             index = self._calls.get(item.call_id)
             if index is None:
                 index = self._calls[item.call_id] = self._next_index()
                 self.emit(ContentStart(index, "tool-call", item.call_id, item.name))
             if item.arguments:
-                self.emit(ToolCallDelta(index, item.call_id, item.arguments))
+                self.emit_delta(ToolCallDelta(index, item.call_id, item.arguments))
+        elif type(item) is UsageReport:
+            self._open_step()
+            changed, self._usage = item.usage != self._usage, item.usage
+            if changed and not self._finish:
+                self.emit_delta(UsageUpdate(item.usage))
         else:
             self._handle(item)
 
@@ -117,10 +122,6 @@ class StepBuilder(Machine[Fragment, Event]):
                 pass
             case Finish():
                 self._finish = item
-            case UsageReport(usage):
-                changed, self._usage = usage != self._usage, usage
-                if changed and not self._finish:
-                    self.emit(UsageUpdate(usage))
             case End():
                 self._end(item)
             case Close(key):

@@ -13,7 +13,17 @@ from msgspec.structs import replace
 from rxllm.parsing.call_routing import Call, CallRouter
 from rxllm.parsing.machine import Machine
 from rxllm.protocol.errors import TRUNCATED, ErrorInfo
-from rxllm.protocol.fragments import CallEnd, CallFragment, CallPiece, End, Finish, Fragment, Identity, Piece
+from rxllm.protocol.fragments import (
+    CallEnd,
+    CallFragment,
+    CallPiece,
+    End,
+    Finish,
+    Fragment,
+    Identity,
+    Piece,
+    UsageReport,
+)
 from rxllm.protocol.limits import DEFAULT_LIMITS
 from rxllm.protocol.parts import ToolCall
 
@@ -43,7 +53,7 @@ class CallTracker(Machine[Fragment, Fragment]):
         self._cut_short = False
 
     def feed(self, item: Fragment) -> None:
-        if type(item) is Piece and not self._held:
+        if (type(item) is Piece and not self._held) or type(item) is UsageReport:
             self.emit(item)
         elif type(item) is CallFragment:
             call = self._streaming.get(item.index)

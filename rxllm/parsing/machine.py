@@ -15,10 +15,11 @@ def ignore(*_: object) -> None:
 
 
 class Machine(Generic[In, Out]):
-    """Hands its output to `emit`, and calls `done` after the last of it. Its driver sets both."""
+    """Hands its output to `emit`, and calls `done` after the last of it. Its driver sets these."""
 
     def __init__(self) -> None:
         self.emit: Callable[[Out], None] = ignore
+        self.emit_delta: Callable[[Out], None] = ignore  # the same, for deltas and running usage
         self.done: Callable[[], None] = ignore
 
     def start(self) -> None:

@@ -2,6 +2,9 @@
 
 A `Stage` is one subscription's worth of an operator: subclass it, keep state on `self`, and override
 `on_next`. Between two stages an event costs one method call. Everything else sees a plain Rx observer.
+
+Nearly all events are deltas or running usage, and many stages only pass those on. Such a stage sets
+`passes_deltas`, and the builder's `emit_delta` then leads straight past it. `on_next` must still accept them.
 """
 
 import asyncio
@@ -56,6 +59,9 @@ class Stage(Generic[In, Out]):
     source: Observable[In] | None = None
     flow: Flow
     emit: Callable[[Out], None]
+    emit_delta: Callable[[Out], None]
+    on_delta: Callable[[In], None] | None = None  # a cheaper `on_next`, for deltas and running usage only
+    passes_deltas = False
     closed = False
 
     def start(self) -> None:
@@ -75,6 +81,9 @@ class Stage(Generic[In, Out]):
         self._receiver: Receiver[Out] | None = receiver
         self._cleanups: list[Cancel] = []
         self.emit, self.flow = receiver.on_next, flow
+        self.emit_delta = getattr(receiver, "on_delta", None) or self.emit
+        if self.passes_deltas:
+            self.on_delta = self.emit_delta  # type: ignore[assignment]
         self.guarded(self.start)
 
     def connect(self, flow: Flow | None = None) -> None:
@@ -128,7 +137,8 @@ class Stage(Generic[In, Out]):
 
     def _close(self) -> Receiver[Out] | None:
         receiver, self._receiver = self._receiver, None
-        self.closed, self.emit = True, ignore
+        self.closed = True
+        self.emit = self.emit_delta = self.on_delta = ignore
         cleanups, self._cleanups = self._cleanups, []
         for cleanup in reversed(cleanups):
             cleanup()

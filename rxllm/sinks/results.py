@@ -50,6 +50,11 @@ class Concluding(Stage[Event, Out]):
         self._open_step: list[Event] = []
         self._end: StepEnd | None = None
 
+    def start(self) -> None:
+        if type(self).on_next is Concluding.on_next:
+            self.on_delta = self._open_step.append
+        self.connect()
+
     def conclude(self, end: StepEnd) -> Out:
         raise NotImplementedError
 
@@ -58,7 +63,7 @@ class Concluding(Stage[Event, Out]):
             # A compaction that was cancelled or went well is not the answer.
             if event.purpose == "answer" or event.error or not self._end:
                 self._end = event
-            self._open_step = []
+            self._open_step.clear()
         else:
             self._open_step.append(event)
 

@@ -42,6 +42,8 @@ class Call:
 
 
 class Attempt(Producer[Event]):
+    passes_deltas = True
+
     def __init__(self, call: Call) -> None:
         self._call = call
         self._limits = call.options.get("limits") or DEFAULT_LIMITS

@@ -131,13 +131,25 @@ class _PooledReply:
         self.headers: Mapping[str, str] = response.headers
 
     async def read(self) -> bytes:
+        # This is `readany()`, but for two things. That raises a broken connection ahead of the bytes which
+        # came before the break, and it spends a microsecond on each HTTP chunk, which is each event.
+        content = self._content
+        if content.at_eof():
+            return b""
+        arrived = content._buffer
         try:
-            return await self._content.readany()
+            while not arrived and not content.is_eof():
+                if error := content.exception():
+                    raise error
+                await content._wait("readany")
         except Exception:
-            # aiohttp raises a broken connection ahead of the bytes that it received before the break.
-            if arrived := self._content._read_nowait(-1):
-                return arrived
-            raise
+            if not arrived:
+                raise
+        if len(arrived) > 1:
+            joined = b"".join(arrived)
+            arrived.clear()
+            arrived.append(joined)
+        return content._read_nowait(-1)
 
     async def close(self, outcome: StepEnd | None) -> None:
         try:
