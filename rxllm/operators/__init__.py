@@ -19,11 +19,13 @@ from rxllm.operators.think_tags import split_think_tags
 from rxllm.operators.timeout import timeout
 from rxllm.operators.tool_running.operator import run_tools
 from rxllm.operators.tool_running.runner import ToolRun
+from rxllm.parsing.json_patches import Patch
 from rxllm.runtime.naming import name_exports
 
 __all__ = [
     "JsonUpdate",
     "PartStream",
+    "Patch",
     "Snapshot",
     "ToolRun",
     "accumulate_cost",

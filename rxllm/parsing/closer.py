@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from rxllm.parsing.draft import Draft
 from rxllm.parsing.machine import Machine
 from rxllm.protocol.errors import TRUNCATED, ErrorInfo, MisuseError
-from rxllm.protocol.events import ContentStart, Event, LoopEnd, StepEnd, StepStart, TextDelta
+from rxllm.protocol.events import ContentStart, Event, LoopEnd, StepEnd, StepStart, TextDelta, is_outcome
 from rxllm.protocol.parts import TEXT_PARTS
 
 _STREAMED_PARTS = (*TEXT_PARTS, "tool-call")
@@ -56,7 +56,7 @@ class StreamCloser(Machine[Event, Event]):
         if type(event) is StepStart:
             self._step = []
         elif type(event) is StepEnd:
-            if event.purpose == "answer" or event.error or not self._any_ended:
+            if is_outcome(event) or not self._any_ended:
                 self.outcome = event
             self._step, self._step_is_due, self._any_ended = None, event.retrying, True
         elif type(event) is LoopEnd:

@@ -1,10 +1,10 @@
 """Server-sent events, by the WHATWG rules.
 
-Real servers force two departures: an `error:` field is dispatched as an error frame, and a body with no
-SSE field at all is handed on whole. An event that the stream ends in is not dispatched; if it looks
-finished, it rides on `End`.
+Real servers force two departures: an `error:` field or a bare JSON error is dispatched as an error frame,
+and a body with no SSE field at all is handed on whole. An event that the stream ends in is not dispatched;
+if it looks finished, it rides on `End`.
 
-Bytes wait until a blank line arrives, and are then decoded and split in one go, so each is touched a
+Bytes wait until a blank line arrives, and are then split in one go, so each is touched a
 fixed number of times however the reads fall. The limit is on an event's lines, joined by one byte each,
 and on what comes before the first field.
 """
@@ -18,6 +18,8 @@ from rxllm.protocol.limits import DEFAULT_LIMITS
 
 _FIELDS = ("data", "event", "id", "retry", "error")
 _FIELD_LINE = re.compile(rf"(?:\A(?:\xef\xbb\xbf)?|[\r\n])(?:{'|'.join(_FIELDS)})[:\r\n]".encode())
+_OPENING = re.compile(rb"(?:event: ?([\w.-]{1,100})\n)?data: ")
+_BARE_ERROR = re.compile(r'\s*\{\s*"error"\s*:')
 _LONGEST_FIELD_LINE = len(b"\xef\xbb\xbfevent:")
 _LEADING_COMMENTS = re.compile(r"(?:\s*^:.*)*\s*", re.MULTILINE)
 
@@ -30,7 +32,8 @@ class SseFramer:
         self._body: bytearray | None = bytearray()  # everything as it came, until a field shows it is SSE
         self._id: str | None = None
         self._retry: int | None = None
-        self._event_lines: dict[str, str | None] = {}
+        self._opening = b"data: "
+        self._event: str | None = None  # the one that `_opening` names
 
     def feed(self, chunk: bytes) -> list[Frame | End]:
         if self._body is not None:
@@ -43,7 +46,7 @@ class SseFramer:
             pending += chunk
             frames: list[Frame | End] = []
         else:
-            blocks = pending + chunk[:cut] if pending else chunk[:cut]
+            blocks = b"".join((pending, chunk[:cut])) if pending else chunk[:cut]
             pending[:] = chunk[cut:]
             frames = self._frames(blocks) if len(blocks) <= self._limit else self._frames_within_limit(blocks)
         if len(pending) > self._limit and self._too_large(pending):
@@ -84,36 +87,54 @@ class SseFramer:
         self._after_cr = chunk.endswith(b"\r")
         return (chunk[1:] if second_half else chunk).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
-    def _frames(self, blocks: bytes | bytearray) -> list[Frame | End]:
-        try:
-            return self._read(blocks.decode())
-        except UnicodeDecodeError as error:
-            sound = blocks[: error.start].rpartition(b"\n\n")[0]
-            return [*self._read(sound.decode()), not_utf8(error)]
+    def _frames(self, blocks: bytes) -> list[Frame | End]:
+        """Nearly all blocks of a read open alike and hold one line of data, so one split finds their data."""
+        if not blocks.startswith(self._opening):
+            middle = blocks.rfind(b"\n\n", 0, len(blocks) // 2)
+            if usual := _OPENING.match(blocks, middle + 2 if middle >= 0 else 0):
+                self._opening, self._event = usual[0], usual[1].decode() if usual[1] else None
+        opening, event = self._opening, self._event
+        frames: list[Frame | End] = []
+        rests = blocks.split(b"\n\n" + opening)
+        rests[-1] = rests[-1][:-2]
+        if rests[0].startswith(opening):
+            rests[0] = rests[0][len(opening) :]
+        elif not self._read_blocks(rests.pop(0), frames):
+            return frames
+        for rest in rests:
+            try:
+                if "\n" not in (data := rest.decode()):
+                    frames.append(Frame(data, event, self._id, self._retry))
+                    continue
+            except UnicodeDecodeError:
+                pass  # reported below, after any sound blocks before it
+            if not self._read_blocks(opening + rest, frames):
+                break
+        return frames
 
-    def _frames_within_limit(self, blocks: bytes | bytearray) -> list[Frame | End]:
+    def _frames_within_limit(self, blocks: bytes) -> list[Frame | End]:
         frames: list[Frame | End] = []
         for block in blocks.split(b"\n\n"):
             if self._too_large(block):
                 return [*frames, event_too_large(self._limit)]
-            frames += self._frames(block)
+            if not self._read_blocks(block, frames):
+                break
         return frames
 
-    def _read(self, text: str) -> list[Frame | End]:
-        frames: list[Frame | End] = []
-        event_lines = self._event_lines
-        # Nearly every block is one data line, alone or after an event line that we have seen before.
-        for block in text.split("\n\n"):
-            head, newline, rest = block.partition("\n")
-            if not newline and (data := head.removeprefix("data: ")) != head:
-                frames.append(Frame(data, None, self._id, self._retry))
-            elif head in event_lines and "\n" not in rest and (data := rest.removeprefix("data: ")) != rest:
-                frames.append(Frame(data, event_lines[head], self._id, self._retry))
-            elif block:
-                self._read_block(block, frames)
-        return frames
+    def _read_blocks(self, blocks: bytes, frames: list[Frame | End]) -> bool:
+        """Whether they were all valid UTF-8."""
+        try:
+            for block in blocks.split(b"\n\n"):
+                self._read_block(block.decode(), frames)
+        except UnicodeDecodeError as error:
+            frames.append(not_utf8(error))
+            return False
+        return True
 
     def _read_block(self, block: str, frames: list[Frame | End]) -> None:
+        if _BARE_ERROR.match(block):  # Google writes an error in mid-stream as plain JSON, outside any field
+            frames.append(Frame(block, "error", self._id, self._retry))
+            return
         event = None
         data: list[str] = []
         errors: list[str] = []
@@ -130,8 +151,6 @@ class SseFramer:
                 data.append(value)
             elif field == "event":
                 event = value or None
-                if len(self._event_lines) < 64 and len(line) < 128:
-                    self._event_lines[line] = event
             elif field == "error":
                 errors.append(value)
             elif field == "id" and "\0" not in value:

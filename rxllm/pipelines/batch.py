@@ -121,7 +121,7 @@ class _Batch(Producer[list[StepEnd]]):
         return end.error is None
 
     async def _end_of(self, events: Stream[Event]) -> StepEnd:
-        return await drain(events.pipe(result()), self.flow, settle=False)
+        return await drain(events.pipe(result()), self.flow)
 
 
 async def _offline(post: Post) -> Reply:

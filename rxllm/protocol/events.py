@@ -10,6 +10,7 @@ from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.json import dumps
 from rxllm.protocol.messages import Message, Status
 from rxllm.protocol.parts import ContentType, Part, ToolCall, ToolResult
+from rxllm.protocol.showable import Showable
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.usage import Cost, Rates, Usage
 
@@ -86,7 +87,7 @@ class Timings(Struct, frozen=True, omit_defaults=True):
     tokens_per_second: float | None = None
 
 
-class StepEnd(_Event, frozen=True, tag="step.end"):
+class StepEnd(_Event, Showable, frozen=True, tag="step.end"):
     type: ClassVar[Literal["step.end"]] = "step.end"
     status: Status
     message: Message
@@ -153,6 +154,11 @@ TEXT_DELTAS: dict[str, type[TextDelta | ReasoningDelta | RefusalDelta]] = {
     "reasoning": ReasoningDelta,
     "refusal": RefusalDelta,
 }
+
+
+def is_outcome(end: StepEnd) -> bool:
+    """Whether a step speaks for its stream. A compaction does so only by failing."""
+    return end.purpose == "answer" or end.error is not None
 
 
 def whole_part(index: int, part: Part) -> tuple[ContentStart, ContentEnd]:

@@ -26,7 +26,9 @@ def too_deep(limit: int) -> JsonError:
 
 
 def check_depth(text: str, limit: int) -> None:
-    if text.count("{") + text.count("[") > limit:
+    arrays = text.count("[")
+    # A level of objects takes at least five characters, `{"":}`, which spares most events a second count.
+    if arrays + (len(text) - 2 * arrays) // 5 > limit and arrays + text.count("{") > limit:
         brackets = _NOT_BRACKET.sub("", STRING.sub("", text))
         if any(depth > limit for depth in accumulate(1 if mark in "[{" else -1 for mark in brackets)):
             raise too_deep(limit)

@@ -56,7 +56,18 @@ class ToolCall(_Part, frozen=True, tag="tool-call"):
     provider_data: dict[str, Any] | None = None
 
 
-class Image(_Part, frozen=True, tag="image"):
+class _Attachment(_Part, frozen=True):
+    def __repr__(self) -> str:
+        """The size of the bytes stands for them, since they can be megabytes."""
+        fields = (
+            f"{name}=<{len(value):,} bytes>" if isinstance(value, bytes) else f"{name}={value!r:.200}"
+            for name in self.__struct_fields__
+            if (value := getattr(self, name)) is not None
+        )
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+
+class Image(_Attachment, frozen=True, tag="image"):
     """An image, as bytes or by URL."""
 
     type: ClassVar[Literal["image"]] = "image"
@@ -66,7 +77,7 @@ class Image(_Part, frozen=True, tag="image"):
     provider_data: dict[str, Any] | None = None
 
 
-class File(_Part, frozen=True, tag="file"):
+class File(_Attachment, frozen=True, tag="file"):
     """A document or other file, as bytes or by URL."""
 
     type: ClassVar[Literal["file"]] = "file"

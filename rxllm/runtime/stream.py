@@ -6,16 +6,17 @@ woken from another thread.
 
 import asyncio
 import threading
+from collections import deque
 from collections.abc import Callable, Coroutine, Generator
-from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from reactivex import Observable, abc
 from reactivex.internal import SequenceContainsNoElementsError
 
 from rxllm.runtime.flow import Flow
-from rxllm.runtime.loops import background_loop, call_on, call_soon, resolve
-from rxllm.runtime.stage import Stage, Staged, subscribe
+from rxllm.runtime.forward import forward
+from rxllm.runtime.loops import background_loop, call_soon
+from rxllm.runtime.stage import Stage, Staged
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -43,46 +44,24 @@ def operator(stage: Callable[[], Stage[In, Out]]) -> Operator[In, Out]:
 
 async def last_value(source: Observable[Out], scheduler: abc.SchedulerBase | None = None) -> Out:
     flow = Flow.of(scheduler, asyncio.get_running_loop())
-    return await drain(source, flow)
-
-
-async def drain(source: Observable[Out], flow: Flow, settle: bool = True) -> Out:
-    """Awaits the last value. With `settle`, it also waits until the subscription's tasks have ended."""
-    last: _Last[Out] = _Last(flow.loop)
-    dispose = subscribe(source, last, flow)
     try:
-        await last.ended
+        return await drain(source, flow)
     finally:
-        dispose()
-        if settle:
-            await settled(flow)
-    if last.error:
-        raise last.error
-    if not last.values:
+        await settled(flow)
+
+
+async def drain(source: Observable[Out], flow: Flow) -> Out:
+    last: deque[Out] = deque(maxlen=1)
+    await forward(source, flow, last.append)
+    if not last:
         raise SequenceContainsNoElementsError
-    return last.values[0]
+    return last[0]
 
 
 async def settled(flow: Flow) -> None:
+    """Waits until the subscription's tasks have ended."""
     while running := [task for task in flow.tasks if not task.done()]:
         await asyncio.wait(running)
-
-
-class _Last(Generic[Out]):
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.ended: asyncio.Future[None] = loop.create_future()
-        self.values: tuple[Out, ...] = ()
-        self.error: Exception | None = None
-
-    def on_next(self, value: Out) -> None:
-        self.values = (value,)
-
-    def on_error(self, error: Exception) -> None:
-        self.error = error
-        self.on_completed()
-
-    def on_completed(self) -> None:
-        call_on(self.ended.get_loop(), partial(resolve, self.ended))
 
 
 def run_blocking(work: Coroutine[Any, Any, Out]) -> Out:

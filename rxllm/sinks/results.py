@@ -8,7 +8,7 @@ from rxllm.operators.event_target import TextEventTarget
 from rxllm.operators.listeners import with_event_target
 from rxllm.parsing.draft import Draft
 from rxllm.protocol.errors import TRUNCATED, MisuseError, StreamError
-from rxllm.protocol.events import Event, Labelled, StepEnd, StepStart
+from rxllm.protocol.events import Event, Labelled, StepEnd, StepStart, is_outcome
 from rxllm.protocol.messages import Message
 from rxllm.runtime.stage import Out, Stage
 from rxllm.runtime.stream import Operator, Stream, operator
@@ -60,8 +60,7 @@ class Concluding(Stage[Event, Out]):
 
     def on_next(self, event: Event) -> None:
         if type(event) is StepEnd:
-            # A compaction that was cancelled or went well is not the answer.
-            if event.purpose == "answer" or event.error or not self._end:
+            if is_outcome(event) or not self._end:
                 self._end = event
             self._open_step.clear()
         else:

@@ -1,5 +1,6 @@
 """A picture of when things happened: a lane for each request, each part and each run of a tool."""
 
+from base64 import b64encode
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -23,6 +24,10 @@ class Timeline:
 
     def _repr_svg_(self) -> str:
         return self.svg
+
+    def _repr_html_(self) -> str:
+        """JupyterLab shows no SVG output in an untrusted notebook, but does show an image in HTML."""
+        return f'<img alt="timeline" src="data:image/svg+xml;base64,{b64encode(self.svg.encode()).decode()}">'
 
 
 def timeline() -> Operator[Event | Labelled, Timeline]:

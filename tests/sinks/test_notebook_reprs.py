@@ -21,7 +21,6 @@ from rxllm import (
     Usage,
 )
 from rxllm.sinks.display import Results
-from rxllm.sinks.notebook.reprs import html_of
 from tests.sinks.pages import Page
 
 
@@ -107,7 +106,14 @@ def test_every_field_stays_text():
 
 def test_a_result_has_its_usage():
     end = StepEnd("completed", Message("assistant", (Text("Hi"),), "p/m"), Usage(1200, 2))
-    assert Page(html_of(end)).lines == ["Hi", "p/m · 1,200 tokens in · 2 tokens out"]
+    assert Page(end._repr_html_()).lines == ["Hi", "p/m · 1,200 tokens in · 2 tokens out"]
+
+
+def test_a_plain_repr_leaves_out_the_bytes():
+    message = Message.user(Image(bytes(3_000_000), "image/png"))
+    assert repr(message) == (
+        "Message(role='user', content=(Image(data=<3,000,000 bytes>, media_type='image/png'),))"
+    )
 
 
 def test_without_the_extra_there_is_no_rich_repr(monkeypatch):

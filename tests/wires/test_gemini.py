@@ -268,3 +268,9 @@ def test_any_arguments_survive_even_if_their_members_interleave(arguments, rando
         random.shuffle(turns)
     end = read(OPEN, *[member.pop(0) for member in turns], CLOSE, STOP)
     assert end.message.tool_calls[0].arguments == arguments
+
+
+def test_an_error_written_as_bare_json_in_mid_stream():
+    begun = sse({"candidates": [{"content": {"parts": [{"text": "So far"}]}}]})
+    end = result(decoding(begun + b'{\n "error": {"code": 503, "message": "Busy"}\n}\n', "gemini"))
+    assert (end.message.text, end.error.kind, end.error.message) == ("So far", "overloaded", "Busy")
