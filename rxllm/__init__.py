@@ -48,7 +48,8 @@ from rxllm.protocol.store import Store, StreamExistsError
 from rxllm.protocol.tokens import estimate_tokens
 from rxllm.protocol.transcript import Transcript, normalize
 from rxllm.protocol.usage import Cost, Rates, Usage
-from rxllm.runtime.stream import Stream
+from rxllm.runtime.stage import Stage
+from rxllm.runtime.stream import Stream, operator
 from rxllm.sinks.memory_store import MemoryStore
 from rxllm.sinks.progress import Progress
 from rxllm.sinks.publish import Publication
@@ -98,6 +99,7 @@ __all__ = [
     "Rule",
     "RxllmError",
     "SpecError",
+    "Stage",
     "StepEnd",
     "StepStart",
     "Store",
@@ -126,6 +128,7 @@ __all__ = [
     "event_to_json",
     "load_ipython_extension",
     "normalize",
+    "operator",
     "operators",
     "pipelines",
     "sinks",
