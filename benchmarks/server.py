@@ -1,8 +1,8 @@
 """The loopback server, which runs in a process of its own so that its CPU is not counted.
 
 A path begins /WIRE/KIND/COUNT/DELIVERY. Each event is one HTTP chunk, as real servers send them.
-"burst" writes them all at once, "paced" writes one every 0.5 ms, and "gather-N" sends the first half and
-then waits until N requests are open.
+"burst" writes them all at once, "paced" writes one every 0.5 ms, "stall" sends only the first half, and
+"gather-N" sends the second half once N requests are open.
 """
 
 import asyncio
@@ -50,8 +50,9 @@ async def _answer(path, writer):
         for chunk in chunks:
             writer.write(chunk)
             time.sleep(0.0005)  # asyncio's timers round up to a millisecond
-    else:
-        writer.writelines(chunks[: len(chunks) // 2])
+        return
+    writer.writelines(chunks[: len(chunks) // 2])
+    if delivery != "stall":
         await _barriers.setdefault(delivery, asyncio.Barrier(int(delivery.partition("-")[2]))).wait()
         writer.writelines(chunks[len(chunks) // 2 :])
 
