@@ -1,6 +1,7 @@
 """What needs a fresh process to measure: memory under load, and imports."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -9,7 +10,10 @@ import pytest
 
 
 def output_of(*arguments):
-    return subprocess.run([sys.executable, *arguments], capture_output=True, check=True, timeout=300).stdout
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # an installed package has its bytecode
+    return subprocess.run(
+        [sys.executable, *arguments], env=environment, capture_output=True, check=True, timeout=300
+    ).stdout
 
 
 @pytest.mark.parametrize(("scenario", "count"), [("at_once", 1000), ("at_once", 5000), ("in_a_row", 10_000)])

@@ -104,9 +104,12 @@ class StepBuilder(Machine[Fragment, Event]):
                 self.emit_delta(ToolCallDelta(index, item.call_id, item.arguments))
         elif type(item) is UsageReport:
             self._open_step()
-            changed, self._usage = item.usage != self._usage, item.usage
-            if changed and not self._finish:
-                self.emit_delta(UsageUpdate(item.usage))
+            usage, before = item.usage, self._usage
+            if before is not None and not (usage.input_tokens and usage.output_tokens):
+                usage = before.updated(usage)
+            self._usage = usage
+            if not self._finish and usage != before:
+                self.emit_delta(UsageUpdate(usage))
         else:
             self._handle(item)
 
@@ -121,7 +124,8 @@ class StepBuilder(Machine[Fragment, Event]):
             case Identity():
                 pass
             case Finish():
-                self._finish = item
+                if not (self._finish and self._finish.cuts_short):
+                    self._finish = item
             case End():
                 self._end(item)
             case Close(key):

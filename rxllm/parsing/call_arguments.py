@@ -42,6 +42,12 @@ class CallArguments:
             return is_whole(self.pieces[-1])
         return self._begun and not self._depth and not self._in_string
 
+    @property
+    def may_be_whole(self) -> bool:
+        """A quick test, to spare a parse that is bound to fail."""
+        last = next((piece for piece in reversed(self.pieces) if not piece.isspace()), "")
+        return last.rstrip().endswith("}")
+
     def _scan(self) -> None:
         for at in range(self._scanned, len(self.pieces)):
             piece = self.pieces[at]
@@ -63,7 +69,10 @@ class CallArguments:
         if call.arguments is not None:
             return call
         pieces = [piece for piece in self.pieces if piece.strip() not in ("{}", "null")]
-        if len(pieces) > 1 and all(later.startswith(earlier) for earlier, later in pairwise(pieces)):
+        cumulative = all(later.startswith(earlier) for earlier, later in pairwise(pieces))
+        if len(pieces) > 1 and (
+            cumulative or pieces[-1].startswith("".join(pieces[:-1]))
+        ):  # or sent again whole
             versions = [pieces[-1]]
         else:
             versions = _objects(call.arguments_text.removeprefix("null"))

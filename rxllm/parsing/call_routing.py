@@ -24,6 +24,7 @@ class Call:
     fragments: int = 0
     id: str = ""  # set once the call has been announced
     closed_by_wire: bool = False
+    changes_id: bool = False
     ambiguous: bool = False
     settled: ToolCall | None = None
 
@@ -42,7 +43,7 @@ class CallRouter:
         """The calls that the fragment could belong to: one, unless it is ambiguous."""
         if fragment.opens:
             twins = self._by_id.get(fragment.id or "", [])
-            found = [self._new(fragment, next((c for c in twins if c.index == fragment.index), None))]
+            found = [self._new(fragment, twins[-1] if twins else None)]
         elif fragment.id and fragment.id in self._by_id:
             found = self._with_known_id(fragment, self._by_id[fragment.id])
         elif fragment.name:
@@ -60,6 +61,8 @@ class CallRouter:
             last = same_id[-1]
             if fragment.name in (None, "", last.name) and _continues(last, fragment):
                 return [last]
+            if fragment.name == last.name and fragment.index in self.by_index:  # sent again, renumbered
+                return [self._same_name(last, fragment)]
             if fragment.name:
                 return [self._with_name(fragment)]
             return self._nameless(fragment, self.by_index.get(fragment.index) or same_id)
@@ -84,7 +87,10 @@ class CallRouter:
                 fragment.index is not None and last.arguments.blank and not is_whole(fragment.arguments)
             )
             goes_on = _continues(last, fragment) or (only_began and fragment.arguments)
-            return last if last.name == fragment.name and goes_on else self._new(fragment)
+            if last.name == fragment.name and goes_on:
+                last.changes_id = True
+                return last
+            return self._new(fragment, echo_of=last if last.changes_id and not fragment.arguments else None)
         unlabelled = fragment.index is None and not last.wire_id
         if named := [call for call in nearby if call.name == fragment.name]:
             call = next((call for call in reversed(named) if not call.finished), named[-1])
@@ -100,7 +106,10 @@ class CallRouter:
 
     def _nameless(self, fragment: CallFragment, nearby: list[Call]) -> list[Call]:
         if not nearby:
-            # A new index opens a call whose name is late, unless the text can only be the rest of another.
+            # A new index opens a call whose name is late, unless another call is waiting for this text.
+            unfinished = [call for call in self.calls if call.name and not call.finished]
+            if len(unfinished) == 1 and fragment.arguments and not fragment.id:  # Nebius, Cerebras
+                return unfinished
             return [call for call in self.calls if _continues(call, fragment)] or [self._new(fragment)]
         last = nearby[-1]
         new_id = bool(fragment.id and last.wire_id) and fragment.id not in self._by_id

@@ -70,7 +70,7 @@ class CallTracker(Machine[Fragment, Fragment]):
             elif type(item) is Piece:
                 self._release()
             elif type(item) is Finish:
-                self._cut_short = item.reason in ("length", "content-filter")
+                self._cut_short = self._cut_short or item.cuts_short
                 self._settle_sound(self._unsettled)
             self.emit(item)
 
@@ -80,6 +80,8 @@ class CallTracker(Machine[Fragment, Fragment]):
     def _track(self, fragment: CallFragment) -> None:
         if fragment.name and fragment.name.isspace():
             fragment = replace(fragment, name=None)
+        if fragment.id and fragment.id.isspace():
+            fragment = replace(fragment, id=None)
         if not (fragment.id or fragment.name or fragment.arguments or fragment.opens or self._router.calls):
             return
         call, *others = self._router.route(fragment)
@@ -125,20 +127,22 @@ class CallTracker(Machine[Fragment, Fragment]):
     def _settle_sound(self, calls: list[Call]) -> None:
         self._release()
         for call in list(calls):
-            if call.id and call.name and not call.settled and (part := self._read(call)).arguments:
+            ready = call.id and call.name and not call.settled and call.arguments.may_be_whole
+            if ready and (part := self._read(call)).arguments:
                 self._settle(call, part)
 
     def _end(self, end: End) -> None:
         self._release()
         interrupted = end.error is not None or end.cancelled is not None
-        for call in list(self._unsettled):
+        calls = [call for call in self._unsettled if call.id or not self._is_noise(call)]
+        if not interrupted and not all(call.name for call in calls):
+            end = End(ErrorInfo("invalid-response", "The server sent a tool call with no name."))
+            self._cut_short = True  # its arguments may be those that another call lacks
+        for call in calls:
             if not call.id:
-                if self._is_noise(call):
-                    continue
                 self._announce(call)
             part = self._read(call)
             if not call.name and not interrupted:
-                end = End(ErrorInfo("invalid-response", "The server sent a tool call with no name."))
                 part = _invalid(part, "The call has no name.")
             elif interrupted or (self._cut_short and not part.arguments):
                 part = _invalid(part, CUT_OFF)

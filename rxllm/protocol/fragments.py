@@ -105,7 +105,7 @@ class CallEnd(Struct, frozen=True):
 
 
 class UsageReport(Struct, frozen=True):
-    """The counts so far. Each report replaces the last."""
+    """The counts so far. Each report updates the last."""
 
     usage: Usage
 
@@ -115,6 +115,11 @@ class Finish(Struct, frozen=True):
 
     reason: str | None
     provider_reason: str | None = None
+
+    @property
+    def cuts_short(self) -> bool:
+        """Whether the model may have been stopped in mid-call. A later finish signal does not undo that."""
+        return self.reason in ("length", "content-filter", "refusal")
 
 
 Fragment = (

@@ -3,6 +3,7 @@
 from decimal import Decimal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 
 class Usage(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -17,6 +18,11 @@ class Usage(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     reported_cost: Decimal | None = None  # dollars, where the provider says what it charged
     context_tokens: int | None = None  # the size of the conversation, where billed tokens overstate it
     estimated: bool = False  # the step ended before the provider's final count
+
+    def updated(self, later: "Usage") -> "Usage":
+        """A later report that leaves a count out, or gives 0 for it, does not erase it."""
+        pairs = zip(astuple(self), astuple(later), strict=True)
+        return Usage(*(new if new or old is None else old for old, new in pairs))
 
     @property
     def total_tokens(self) -> int:

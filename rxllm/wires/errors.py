@@ -35,6 +35,7 @@ _OVERFLOW = (
     r"|range of input length|input length.{0,40}exceeds|prompt exceeds max"
     r"|inputs` (tokens \+ `max new tokens|must have less than)|input tokens exceed"
     r"|context the overflows|model max prompt tokens exceeded|tokens limit reached"
+    r"|configured context size is|token limit exceeded|context length is only"
 )
 _AUTH = (
     r"authentication ?(error|fail)|permission (error|denied)|unauthenticated|unauthori[sz]ed|accessdenied"
@@ -65,6 +66,7 @@ _BY_STATUS: dict[int | None, ErrorKind] = {
 }
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-amzn-requestid", "apim-request-id")
 _WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:[\d.]+ ?(?:ms|h|m|s)[a-z]* ?)+)", re.IGNORECASE)
+_QUOTED_NAME = re.compile(r"(?<=function |property )'[\w.-]+'")
 _SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _CODE_FIELDS = ("code", "type", "status", "error_type", "__type", "reason")
 
@@ -76,6 +78,8 @@ def is_error(document: Any) -> bool:
     if not isinstance(document, dict):
         return False
     if document.get("error") or "error" in (document.get("type"), document.get("object")):
+        return True
+    if _minimax_error(document):
         return True
     bare = any(isinstance(document.get(field), str) for field in ("message", "detail", "msg"))
     return bare and not document.keys() & {"choices", "content", "candidates", "output", "delta"}
@@ -112,7 +116,8 @@ def classify(document: Any, status: int | None = None, headers: Mapping[str, str
     upstream = [
         str(layer["metadata"].get("raw", "")) for layer in layers if isinstance(layer.get("metadata"), dict)
     ]
-    words = " ; ".join(text[:2000] for text in (*codes, message, *upstream)).lower().replace("_", " ")
+    prose = _QUOTED_NAME.sub("", message)  # a tool may be called 'get_rate_limit'
+    words = " ; ".join(text[:2000] for text in (*codes, prose, *upstream)).lower().replace("_", " ")
     kind = _kind(number, words)
     if kind == "rate-limit":
         retryable = number not in (402, 413) and not re.search(f"{_QUOTA}|{_NEVER_FITS}", words)
@@ -164,7 +169,15 @@ def _layers(document: Any) -> list[dict[str, Any]]:
         return []
     details = document.get("details")
     extra = [each for each in details if isinstance(each, dict)] if isinstance(details, list) else []
-    return [*_layers(document.get("error") or document.get("detail")), document, *extra]
+    inner = document.get("error") or document.get("detail") or _minimax_error(document)
+    return [*_layers(inner), document, *extra]
+
+
+def _minimax_error(document: dict[str, Any]) -> dict[str, Any] | None:
+    match document.get("base_resp"):
+        case {"status_code": code, "status_msg": message} if code:
+            return {"message": message}
+    return None
 
 
 def _first_text(layers: list[dict[str, Any]], *fields: str) -> str | None:

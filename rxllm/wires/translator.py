@@ -149,6 +149,12 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
         except JsonError as error:
             if frame.event == "error":
                 self.fail(text)
+            elif (
+                text.startswith('{"') and text.partition("\n")[0].rstrip().endswith("}") and "\n" in text
+            ):  # events with no blank line between them
+                for line in filter(None, text.split("\n")):
+                    if not self._ended:
+                        self._read_frame(Frame(line, frame.event), may_be_cut)
             elif may_be_cut and text.startswith(("{", "[")) and "deeper" not in str(error):
                 self.end()
             elif text.startswith("{") or (frame.event in (None, "message") and text not in _KEEP_ALIVES):
@@ -168,7 +174,7 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
                 self.translate_body(document)
                 self.end()
             elif document is not None:
-                self.translate(msgspec.convert(document, self.decoder.type), frame)
+                self.translate(msgspec.convert(document, self.decoder.type, strict=False), frame)
         except _WRONG_SHAPE as error:
             if is_error(document):
                 self.fail(document)

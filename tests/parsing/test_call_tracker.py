@@ -94,6 +94,14 @@ CASES = {
         [(0, "a", "f", ""), (0, "b", "g", ""), (0, N, N, X)],
         [("a", "f", None), ("b", "g", None)],
     ),
+    "arguments at another index": (
+        [(0, "a", "f", ""), (1, N, N, '{"x":'), (2, N, N, Y), (3, N, N, "}")],
+        [("a", "f", {"x": y})],
+    ),
+    "sent whole after a part": ([(0, "a", "f", '{"x"'), (0, N, N, ":1"), (0, N, N, X)], [A]),
+    "sent again, renumbered": ([(0, "a", "f", X), (1, "b", "g", Y), (0, "b", "g", Y)], [A, B]),
+    "id changes to the last": ([(0, "a", "f", '{"x"'), (0, "p", "f", ":1}"), (0, "q", "f", "")], [A]),
+    "id of spaces": ([(0, " ", "f", ""), (0, "a", N, X)], [A]),
     "a blank fragment": ([(0, N, N, ""), (0, "a", "f", X), (1, "", "", "")], [A]),
 }
 
@@ -120,6 +128,15 @@ def test_the_length_limit_makes_an_unfinished_call_invalid(arguments):
         A,
         ("b", "g", None),
     ]
+
+
+def test_a_later_finish_signal_does_not_undo_the_length_limit():
+    end = result(decoding([call(0, "a", "f", ""), chunk("MAX_TOKENS"), chunk("stop")]))
+    assert (end.status, end.message.tool_calls[0].arguments) == ("incomplete", None)
+
+
+def test_a_nameless_call_may_hold_the_arguments_of_an_empty_one():
+    assert calls_in(call(0, "a", "f", ""), call(1, "b", None, X), DONE) == [("a", "f", None), ("b", "", None)]
 
 
 def test_a_call_that_parses_is_still_invalid_without_the_finish_signal():

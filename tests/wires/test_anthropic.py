@@ -67,7 +67,7 @@ def test_usage_at_a_cut_says_that_it_is_not_final():
     assert read(OPENING, BLOCKS).usage == Usage(32, 1, 20, 7, estimated=True)
 
 
-@pytest.mark.parametrize(("reason", "arguments"), [("tool_use", {}), ("max_tokens", None)])
+@pytest.mark.parametrize(("reason", "arguments"), [("tool_use", {}), ("max_tokens", None), ("refusal", None)])
 def test_empty_input_means_no_arguments_only_short_of_the_length_limit(reason, arguments):
     assert read(OPENING, block(0, TOOL), closing(reason)).message.tool_calls[0].arguments == arguments
 
@@ -96,3 +96,17 @@ def test_server_side_compaction_is_billed_but_is_not_context():
     }
     end = read(sse({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": counts}))
     assert end.usage == Usage(910, 2, context_tokens=12)
+
+
+def test_a_call_that_is_announced_or_sent_twice_is_one_call():
+    start = sse({"type": "content_block_start", "index": 0, "content_block": TOOL})
+    twice = [block(index, TOOL, {"partial_json": '{"x":1}'}) for index in (0, 1)]
+    assert read(OPENING, start, *twice, closing()).message.tool_calls == [
+        ToolCall("t", "f", {"x": 1}, '{"x":1}')
+    ]
+
+
+def test_a_second_answer_is_not_spliced_into_the_first():
+    text = block(0, {"type": "text", "text": "Hel"})
+    end = read(OPENING, text, OPENING.replace(b'"m"', b'"n"'), text, closing())
+    assert (end.error.kind, end.message.text) == ("invalid-response", "Hel")

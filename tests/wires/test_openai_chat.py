@@ -134,7 +134,13 @@ def test_what_is_unknown_is_passed_over(noise):
     [
         (b"data: {oops\n\n", "invalid-response", "{oops"),
         (b"data: \xff\n\n", "invalid-response", "UTF-8"),
-        (chunk(content=5), "invalid-response", "content"),
+        (chunk(tool_calls=5), "invalid-response", "tool_calls"),
+        (sse({"choices": [{"delta": {}, "error": {"code": 429, "message": "Slow"}}]}), "rate-limit", "Slow"),
+        (
+            sse({"base_resp": {"status_code": 1008, "status_msg": "insufficient balance"}}),
+            "rate-limit",
+            "balance",
+        ),
         (b'data: {"x":' + b"[" * 300 + b"]" * 300 + b"}\n\n", "invalid-response", "Limits.json_depth"),
         (b"data: " + error("Slow down", code=429) + b"\n\n", "rate-limit", "Slow down"),
         (b"event: error\ndata: it broke\n\n", "provider-error", "it broke"),
@@ -181,3 +187,53 @@ def test_citations_images_and_signed_reasoning_survive():
         Text("c", (Citation(url="u", start=0, end=1),)),
         ProviderPart("reasoning_details", {"reasoning_details": [detail | {"text": "ab", "signature": "s"}]}),
     )
+
+
+def test_a_token_sent_as_a_number_is_text():
+    assert result(decoding(answer("In ", 2, 0, True))).message.text == "In 20true"
+
+
+def choice(index, text, finish=None):
+    return sse({"choices": [{"index": index, "delta": {"content": text}, "finish_reason": finish}]})
+
+
+@pytest.mark.parametrize(
+    ("body", "text"),
+    [
+        (choice(0, "a") + choice(1, "b") + choice(2, "c") + DONE, "abc"),
+        (choice(1, "a") + choice(2, "b", "stop"), "ab"),
+        (choice(0, "a") + choice(1, "x", "stop") + choice(0, "b", "stop") + DONE, "ab"),
+        (choice(0, "a", "stop") + choice(1, "x", "stop") + DONE, "a"),
+    ],
+)
+def test_an_index_that_numbers_the_chunks_is_told_from_a_second_choice(body, text):
+    end = result(decoding(body))
+    assert (end.status, end.message.text) == ("completed", text)
+
+
+def test_a_whole_message_beside_an_empty_delta():
+    document = {
+        "choices": [{"message": {"content": "Hi"}, "delta": {"content": ""}, "finish_reason": "stop"}]
+    }
+    for body in (sse(document), sse(document)[6:]):
+        assert result(decoding(body)).message.text == "Hi"
+
+
+@pytest.mark.parametrize("between", [b"\ndata: ", b"\n"])
+def test_events_with_no_blank_line_between_them(between):
+    body = answer("a", "b").replace(b"\n\ndata: ", between)
+    end = result(decoding(body if b"data" in between else body[6:]))
+    assert (end.status, end.message.text) == ("completed", "ab")
+
+
+@pytest.mark.parametrize(
+    ("reports", "expected"),
+    [
+        (sse({"usage": {"input_tokens": "10", "output_tokens": 5}}), Usage(10, 5)),
+        (usage(10, 5, total_tokens=915, cache_read_input_tokens=900), Usage(910, 5, 900)),
+        (usage(10, 5) + usage(0, 0, cost=2), Usage(10, 5, reported_cost=Decimal(2))),
+        (usage(10, 5) + sse({"choices": [], "usage": []}), Usage(10, 5)),
+    ],
+)
+def test_usage_in_other_shapes(reports, expected):
+    assert result(decoding(chunk("stop") + reports)).usage == expected

@@ -13,7 +13,7 @@ from rxllm.wires import get_wire
 from rxllm.wires.request import OutputSchema
 from tests.support.bodies import DONE, sse
 from tests.support.shared import files
-from tests.support.streams import collect, decoding, of_type
+from tests.support.streams import collect, decoding, of_type, result
 from tests.wires.checks import CITY, EVERY_OPTION, answered, check_every_cut, encoded, next_pair
 
 WIRE = "openai-responses"
@@ -406,3 +406,16 @@ def test_a_recorded_answer_goes_back_as_it_was_accepted(path):
     if bound(ours, "reasoning", "id") and bound(theirs, "reasoning", "id"):
         for field in ("encrypted_content", "summary"):
             assert bound(ours, "reasoning", field)[-1] == bound(theirs, "reasoning", field)[-1]
+
+
+def test_arguments_that_come_before_their_item_is_announced():
+    item = {"type": "function_call", "id": "i", "call_id": "c", "name": "f", "arguments": ""}
+    delta = {"type": "response.function_call_arguments.delta", "output_index": 0, "item_id": "i"}
+    body = sse(
+        delta | {"delta": '{"x"'},
+        {"type": "response.output_item.added", "output_index": 0, "item": item},
+        delta | {"delta": ":1}"},
+        {"type": "response.completed", "response": {}},
+    )
+    [call] = result(decoding(body, "openai-responses")).message.tool_calls
+    assert (call.id, call.name, call.arguments) == ("c", "f", {"x": 1})

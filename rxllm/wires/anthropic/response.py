@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from rxllm.protocol.arguments import read_call
+from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.fragments import Annotation, CallFragment, Close, Frame, Piece, UsageReport, WholePart
 from rxllm.protocol.json import dumps
 from rxllm.protocol.parts import Citation, ProviderPart
@@ -41,7 +42,9 @@ class MessagesTranslator(Translator[_Event]):
     def __init__(self, *options: Any) -> None:
         super().__init__(*options)
         self._kept: dict[int, tuple[dict[str, Any], list[str]]] = {}
-        self._calls: set[int] = set()
+        self._id: str | None = None
+        self._has_blocks = False
+        self._calls: dict[int, str | None] = {}  # the ids of those that are open
         self._signatures: dict[int, str] = {}
         self._usage: dict[str, Any] = {}
 
@@ -88,7 +91,7 @@ class MessagesTranslator(Translator[_Event]):
             case "content_block_stop":
                 self._stop_block(event.get("index", 0))
             case "message_delta":
-                self._read_ending(event.get("delta") or {}, event.get("usage"))
+                self._read_ending(delta := event.get("delta") or {}, event.get("usage") or delta.get("usage"))
             case "message_stop":
                 self.finished = True
                 self.end()
@@ -96,7 +99,13 @@ class MessagesTranslator(Translator[_Event]):
                 self.fail(event)
 
     def _start_message(self, message: dict[str, Any]) -> None:
-        self.identify(message.get("model"), message.get("id"))
+        if self._has_blocks and message.get("id") != self._id:
+            self.fail(
+                ErrorInfo("invalid-response", "A second answer began inside the first.", retryable=True)
+            )
+            return
+        self._id = message.get("id")
+        self.identify(message.get("model"), self._id)
         # With programmatic tool calling, the whole answer is in message_start.
         for index, block in enumerate(message.get("content") or ()):
             self._start_block(index, block)
@@ -104,7 +113,10 @@ class MessagesTranslator(Translator[_Event]):
         self._read_ending(message, message.get("usage"))
 
     def _start_block(self, index: int, block: dict[str, Any]) -> None:
+        self._has_blocks = True
         match block.get("type"):
+            case "tool_use" if self._calls.get(index, False) == block.get("id"):
+                pass  # announced twice
             case "text":
                 self.put(Annotation("text", index, tuple(map(_citation, block.get("citations") or ()))))
                 if block.get("text"):
@@ -116,7 +128,7 @@ class MessagesTranslator(Translator[_Event]):
             case "redacted_thinking":
                 self.put(Annotation("reasoning", index, encrypted_content=block.get("data")))
             case "tool_use":
-                self._calls.add(index)
+                self._calls[index] = block.get("id")
                 arguments = dumps(block["input"]).decode() if block.get("input") else ""
                 extra = {
                     name: value
@@ -147,7 +159,7 @@ class MessagesTranslator(Translator[_Event]):
 
     def _stop_block(self, index: int) -> None:
         if index in self._calls:
-            self._calls.remove(index)
+            del self._calls[index]
             self.put(CallFragment(index, closes=True))
         elif index in self._kept:
             block, input = self._kept.pop(index)
@@ -172,6 +184,10 @@ class MessagesTranslator(Translator[_Event]):
             self._usage |= {
                 name: value for name, value in usage.items() if value or self._usage.get(name) is None
             }
+            if (
+                usage.get("cache_read_input_tokens") and usage.get("input_tokens") == 0
+            ):  # all of it was cached
+                self._usage["input_tokens"] = 0
             self.put(UsageReport(_usage(self._usage)))
 
 

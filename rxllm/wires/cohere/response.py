@@ -78,6 +78,8 @@ class CohereTranslator(Translator[_Event]):
         message = payload.delta and payload.delta.message
         if kind == "content-delta" and message and type(message.content) is _Content:
             return self._read_content(message.content, index)
+        if kind == "tool-call-delta" and message and type(message.tool_calls) is _Call:
+            return self._read_call(message.tool_calls, index)
         match kind:
             case "message-start":
                 self.identify(None, self.parsed(frame).get("id"))

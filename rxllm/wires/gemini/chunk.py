@@ -59,11 +59,14 @@ class Counts(_Camel):
     thoughts_token_count: int | None = None
     cached_content_token_count: int | None = None
     tool_use_prompt_token_count: int | None = None
+    total_token_count: int | None = None
 
     def usage(self) -> Usage:
         """Thoughts are counted apart from the answer, and server tools' input apart from the prompt."""
         prompt, for_tools = self.prompt_token_count, self.tool_use_prompt_token_count
-        output = (self.candidates_token_count or 0) + (self.thoughts_token_count or 0)
+        output = self.candidates_token_count or 0
+        if self.thoughts_token_count and (prompt or 0) + output != self.total_token_count:  # or else included
+            output += self.thoughts_token_count
         return Usage(
             (prompt or 0) + for_tools if for_tools else prompt,
             output,

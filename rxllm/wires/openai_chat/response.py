@@ -13,6 +13,8 @@ from rxllm.wires.errors import is_error
 from rxllm.wires.openai_chat.usage import read_usage
 from rxllm.wires.translator import Translator
 
+_FAILURES = ("error", "network_error", "insufficient_system_resource", "abort")
+
 
 class _Function(Struct, gc=False):
     name: str | None = None
@@ -27,7 +29,7 @@ class _Call(Struct, gc=False):
 
 
 class _Delta(Struct, gc=False):
-    content: str | list[Any] | None = None
+    content: Any = None
     reasoning_content: Any = None
     reasoning: Any = None
     tool_calls: list[_Call] | None = None
@@ -44,11 +46,12 @@ class _Choice(Struct, gc=False):
     delta: _Delta | None = None
     index: int | None = None
     finish_reason: str | None = None
+    error: Any = None  # OpenRouter
 
 
 class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
-    usage: dict[str, Any] | None = None
+    usage: Any = None
     error: Any = None
     x_groq: Any = None
 
@@ -57,6 +60,8 @@ class ChatTranslator(Translator[_Chunk]):
     wire = "openai-chat"
     decoder = msgspec.json.Decoder(_Chunk)
     reasons: ClassVar = {
+        "stop": "stop",
+        "length": "length",
         "tool_calls": "tool-calls",
         "function_call": "tool-calls",
         "content_filter": "content-filter",
@@ -77,17 +82,17 @@ class ChatTranslator(Translator[_Chunk]):
         self._citations: list[Citation] = []
         self._sources: list[Citation] = []
         self._has_output = False
+        self._numbered: list[tuple[_Choice, Frame]] | None = []
 
     def translate(self, payload: _Chunk, frame: Frame) -> None:
         if not self.identified:
             self._identify(self.parsed(frame), bool(payload.choices))
         for choice in payload.choices or ():
-            if choice.index:
+            if (choice.index or self._numbered) and self._set_aside(choice, payload, frame):
                 continue
             if (delta := choice.delta) is not None:
-                self._has_output = True
                 self._read_delta(delta)
-            if choice.finish_reason or delta is None:
+            if choice.finish_reason or delta is None or choice.error:
                 self._read_ending(self.parsed(frame), choice)
         if payload.usage or payload.x_groq or payload.error or payload.choices is None:
             self._read_envelope(payload, frame)
@@ -95,15 +100,41 @@ class ChatTranslator(Translator[_Chunk]):
     def translate_body(self, document: Any) -> None:
         if not document["choices"]:
             raise ValueError("it has no choices")
-        self.translate(msgspec.convert(document, _Chunk), Frame(dumps(document).decode()))
+        chunk = msgspec.convert(document, _Chunk, strict=False)
+        for choice, fields in zip(chunk.choices or (), document["choices"], strict=True):
+            choice.delta = None if fields.get("message") else choice.delta  # Perplexity sends both
+        self.translate(chunk, Frame(dumps(document).decode()))
         self.finished = True
 
     def knows(self, document: Any) -> bool:
         return isinstance(document, dict) and "choices" in document
 
     def on_done(self) -> None:
+        self._read_numbered()
         self.finished = True
         self.end()
+
+    def flush(self) -> None:
+        if self._numbered and self._numbered[-1][0].finish_reason:
+            self._read_numbered()
+        super().flush()
+
+    def _set_aside(self, choice: _Choice, payload: _Chunk, frame: Frame) -> bool:
+        """Foundry Local and TGI number their chunks in `index`. A true second choice repeats its own."""
+        held, index = self._numbered, choice.index or 0
+        if held is not None:
+            rising = not held or index > (held[-1][0].index or 0)
+            if rising and len(payload.choices or ()) == 1 and not self.finished:
+                held.append((choice, frame))
+            else:
+                self._numbered = None
+        return index > 0
+
+    def _read_numbered(self) -> None:
+        held, self._numbered = self._numbered, None
+        for choice, frame in held or ():
+            choice.index = 0
+            self.translate(_Chunk([choice]), frame)
 
     def before_end(self) -> None:
         if citations := (*self._citations, *self._sources):
@@ -130,14 +161,19 @@ class ChatTranslator(Translator[_Chunk]):
             in_details = self._read_details(delta.reasoning_details)
             reasoning = reasoning or in_details
         if reasoning and type(reasoning) is str:
+            self._has_output = True
             self.put(Piece("reasoning", reasoning))
-        if content := delta.content:
-            if isinstance(content, str):
+        elif delta.reasoning_content is not None and isinstance(delta.reasoning_content, int | float):
+            self.put(Piece("reasoning", dumps(delta.reasoning_content).decode()))
+        if (content := delta.content) is not None and content != "":
+            self._has_output = True
+            if type(content) is str:
                 self.put(Piece("text", content))
             else:
-                self._read_blocks(content)
-        if delta.tool_calls:
-            for call in delta.tool_calls:
+                self._read_blocks(content if isinstance(content, list) else [content])
+        if calls := delta.tool_calls:
+            self._has_output = True
+            for call in calls:
                 self._read_call(call, call.index)
         if delta.refusal or delta.annotations or delta.images or delta.executed_tools or delta.function_call:
             self._read_rare_fields(delta)
@@ -156,6 +192,8 @@ class ChatTranslator(Translator[_Chunk]):
                 case str(text) | {"type": "text", "text": str(text)}:
                     if text:
                         self.put(Piece("text", text))
+                case int() | float():  # Cloudflare sends a token that looks like JSON as that value
+                    self.put(Piece("text", dumps(block).decode()))
                 case {"type": "thinking" | "reasoning"}:
                     thoughts = block.get("thinking") or block.get("summary") or ""
                     if (
@@ -186,6 +224,7 @@ class ChatTranslator(Translator[_Chunk]):
         return new_text
 
     def _read_rare_fields(self, delta: _Delta) -> None:
+        self._has_output = True
         if delta.refusal:
             self.put(Piece("refusal", delta.refusal))
         if delta.function_call:
@@ -218,33 +257,36 @@ class ChatTranslator(Translator[_Chunk]):
             ]
 
     def _read_ending(self, chunk: dict[str, Any], choice: _Choice) -> None:
-        fields = next(each for each in chunk["choices"] if not each.get("index"))
+        fields = min(chunk["choices"], key=lambda each: int(each.get("index") or 0))
         if fields.get("message") and not self._has_output:  # a whole answer, from a server that cannot stream
-            self._has_output = True
-            message = msgspec.convert(fields["message"], _Delta)
+            message = msgspec.convert(fields["message"], _Delta, strict=False)
             self._read_delta(msgspec.structs.replace(message, tool_calls=None))
+            self._has_output = True
             for position, call in enumerate(message.tool_calls or ()):
                 self._read_call(call, position, whole=True)
         self._read_sources(chunk)
-        if choice.finish_reason in ("error", "network_error", "insufficient_system_resource", "abort"):
+        if choice.error or (choice.finish_reason or "").lower() in _FAILURES:
             stated = fields.get("error") or chunk.get("error")
             self.fail(stated or f"The provider ended the answer with {choice.finish_reason!r}.")
         elif choice.finish_reason:
-            self.finish(choice.finish_reason)
-        if fields.get("usage"):  # Moonshot
-            self.put(UsageReport(read_usage(fields["usage"])))
+            self.finish(choice.finish_reason, self.reasons.get(choice.finish_reason.lower()))
+        self._report(fields.get("usage"))  # Moonshot
 
     def _read_envelope(self, payload: _Chunk, frame: Frame) -> None:
         groq = payload.x_groq if isinstance(payload.x_groq, dict) else {}
         if usage := payload.usage or groq.get("usage"):
             cost = self.parsed(frame).get("cost") if self.finished and '"usd"' in frame.data else None
-            self.put(UsageReport(read_usage(usage, cost)))
+            self._report(usage, cost)
         if groq.get("error"):
             self.fail(groq)
         elif payload.error or (
-            payload.choices is None and frame.event is None and is_error(self.parsed(frame))
+            payload.choices is None and frame.event in (None, "message") and is_error(self.parsed(frame))
         ):
             self.fail(self.parsed(frame))
+
+    def _report(self, usage: Any, cost: Any = None) -> None:
+        if usage and isinstance(usage, dict):
+            self.put(UsageReport(read_usage(usage, cost)))
 
 
 def _text_field(detail: dict[str, Any]) -> str:

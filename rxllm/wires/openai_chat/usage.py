@@ -7,33 +7,35 @@ from rxllm.protocol.usage import Usage, dollars
 
 
 def read_usage(usage: dict[str, Any], cost: Any = None) -> Usage:
-    prompt, completion = (
-        usage.get("prompt_tokens_details") or {},
-        usage.get("completion_tokens_details") or {},
-    )
-    input, output = usage.get("prompt_tokens"), usage.get("completion_tokens")
+    """The Responses API has the same fields as `input_` and `output_`, and some chat servers follow it."""
+    prompt = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+    completion = usage.get("completion_tokens_details") or usage.get("output_tokens_details") or {}
+    input = _first(usage.get("prompt_tokens"), usage.get("input_tokens"))
+    output = _first(usage.get("completion_tokens"), usage.get("output_tokens"))
     reasoning = _first(completion.get("reasoning_tokens"), usage.get("reasoning_tokens"))
-    # xAI and Google leave reasoning out of completion_tokens, which shows in the total.
+    read = _first(
+        prompt.get("cached_tokens"),
+        usage.get("prompt_cache_hit_tokens"),  # DeepSeek
+        usage.get("cache_read_input_tokens"),  # gateways in front of Claude
+        usage.get("cached_tokens"),  # Together, Moonshot
+    )
+    written = _first(
+        prompt.get("cache_write_tokens"),
+        prompt.get("cache_creation_input_tokens"),  # Alibaba
+        usage.get("cache_creation_input_tokens"),
+    )
     if input is not None and output is not None:
-        uncounted = (usage.get("total_tokens") or 0) - input - output
+        total, cached = _first(usage.get("total_tokens")) or 0, (read or 0) + (written or 0)
+        if max(read or 0, written or 0) > input:  # a gateway that counts the cache apart, as Claude does
+            input += cached
+        # xAI and Google leave reasoning out of the output, which shows in the total.
+        uncounted = total - input - output
         if uncounted > 0 and (not reasoning or uncounted >= reasoning):
             output += reasoning or uncounted
         elif reasoning and reasoning > output:
             output += reasoning
-    return Usage(
-        input,
-        output,
-        cache_read_tokens=_first(
-            prompt.get("cached_tokens"),
-            usage.get("prompt_cache_hit_tokens"),  # DeepSeek
-            usage.get("cache_read_input_tokens"),  # gateways in front of Claude
-            usage.get("cached_tokens"),  # Together, Moonshot
-        ),
-        cache_write_tokens=_first(prompt.get("cache_write_tokens"), usage.get("cache_creation_input_tokens")),
-        cache_write_1h_tokens=(usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"),
-        reasoning_tokens=reasoning,
-        reported_cost=reported_cost(usage, cost),
-    )
+    for_an_hour = _first((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"))
+    return Usage(input, output, read, written, for_an_hour, reasoning, reported_cost(usage, cost))
 
 
 def reported_cost(usage: dict[str, Any], beside_usage: Any = None) -> Decimal | None:
@@ -49,7 +51,10 @@ def reported_cost(usage: dict[str, Any], beside_usage: Any = None) -> Decimal | 
     return dollars(cost) + dollars(upstream or 0)
 
 
-def _first(*counts: int | None) -> int | None:
+def _first(*counts: Any) -> int | None:
     """The first that is above zero: a gateway fills the field that it does not use with 0."""
-    known = [count for count in counts if count is not None]
-    return next(filter(None, known), 0) if known else None
+    found = None
+    for count in counts:
+        if count is not None and not found:
+            found = int(count)
+    return found

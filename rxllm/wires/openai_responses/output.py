@@ -30,10 +30,17 @@ class Output:
         self._next_key = 0
 
     def begin(self, index: int | None, fields: Json) -> None:
+        msgspec.convert(fields, _Labels)
         known = self._labelled.get((fields["type"], index, _ids(fields)[0]))
         if known and not known.done and _ids(known.fields) == _ids(fields) != [None]:
             return  # announced twice
-        self._add(index, fields).begin()
+        early = self._labelled.get((fields["type"], index, fields.get("id")))
+        if early and not early.done and early.fields.keys() == {"type", "id"}:  # its deltas came first
+            early.fields |= fields
+            self._label(early, index)
+            early.begin()
+        else:
+            self._add(index, fields).begin()
 
     def find(self, type: str, index: int | None, id: str | None) -> Item:
         """An item that was never announced begins here."""
@@ -75,9 +82,12 @@ class Output:
         key = self._next_key if index is None or index in self.items else index
         self._next_key = max(self._next_key, key + 1)
         item = self.items[key] = new_item(self._put, key, dict(fields))
-        for id in (*_ids(fields), None):
-            self._labelled[item.type, index, id] = self._labelled[item.type, None, id] = item
+        self._label(item, index)
         return item
+
+    def _label(self, item: Item, index: int | None) -> None:
+        for id in (*_ids(item.fields), None):
+            self._labelled[item.type, index, id] = self._labelled[item.type, None, id] = item
 
 
 def _ids(fields: Json) -> list[str | None]:

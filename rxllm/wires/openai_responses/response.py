@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.fragments import End, Finish, Frame, Piece, UsageReport
-from rxllm.protocol.usage import Usage
 from rxllm.wires.errors import classify, is_error
 from rxllm.wires.openai_chat.usage import read_usage
 from rxllm.wires.openai_responses.items import (
@@ -171,7 +170,7 @@ class ResponsesTranslator(Translator[_Event]):
             self._output.complete_all(response.get("output") or [])
             self._read_success(response, status)
         if usage := response.get("usage"):
-            self.put(UsageReport(_usage(usage)))
+            self.put(UsageReport(read_usage(usage)))
         self.end()
 
     def _read_success(self, response: Json, status: str) -> None:
@@ -192,13 +191,3 @@ class ResponsesTranslator(Translator[_Event]):
         # A finish signal would close a call that is still open.
         if all(item.done for item in self._output.items.values() if isinstance(item, CallItem)):
             self.put(Finish(None, status))
-
-
-def _usage(usage: Json) -> Usage:
-    """The fields are those of Chat Completions, under other names."""
-    renamed = {
-        name.replace("input_", "prompt_").replace("output_", "completion_"): value
-        for name, value in usage.items()
-        if name.startswith(("input_", "output_"))
-    }
-    return read_usage(usage | renamed)
