@@ -1,9 +1,12 @@
+from itertools import takewhile
 from threading import Lock
 
 from reactivex import Observable
 
 from rxllm.operators.stopping import stoppable
-from rxllm.protocol.events import Event
+from rxllm.parsing.draft import Draft
+from rxllm.protocol.errors import TRUNCATED, MisuseError
+from rxllm.protocol.events import Event, StepEnd, StepStart
 from rxllm.runtime.flow import Flow, Stop
 from rxllm.runtime.replay import Log, Reader
 from rxllm.runtime.stream import Operator, Stream
@@ -35,6 +38,7 @@ class _Hub:
             if self._flow:
                 return
             self._flow = first.independent()
+        self._flow.runs_tools = True  # a consumer might, so a retry upstream must not repeat a whole call
         stoppable(self._source).attach(self, self._flow)
         self.log.loop = self._flow.bound_loop
         self._readers_changed()
@@ -49,6 +53,12 @@ class _Hub:
         self.log.end(error)
 
     def on_completed(self) -> None:
+        step = list(takewhile(lambda event: type(event) is not StepEnd, reversed(self.log.items)))[::-1]
+        if any(type(event) is StepStart for event in step):  # the loop that it ran on has shut down
+            part_ends, end = Draft(step).ending(error=TRUNCATED)
+            for part_end in part_ends:
+                self.log.append(part_end)
+            self.log.append(end)
         self.log.end()
 
     def _readers_changed(self) -> None:
@@ -68,5 +78,7 @@ class _Consumer(Reader[Event]):
         self._hub = hub
 
     def start(self) -> None:
+        if not self._hub.log.ended and self.flow.blocks(self._hub.log.loop):
+            raise MisuseError("This broadcast runs on the loop that `.run()` or `for` would block. Await it.")
         super().start()
         self._hub.connect(self.flow)

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from rxllm.catalog import prices
 from rxllm.operators.pricing import OwnRates, cost_of
-from rxllm.operators.stopping import Stopping
+from rxllm.operators.stopping import Stopping, after_compare
 from rxllm.protocol.errors import MisuseError
-from rxllm.protocol.events import Delta, Event, StepEnd, StepStart, UsageUpdate
+from rxllm.protocol.events import Delta, Event, Labelled, StepEnd, StepStart, UsageUpdate
 from rxllm.protocol.tokens import billed_usage, estimated_usage
 from rxllm.protocol.usage import Dollars, Usage
 from rxllm.protocol.usage import dollars as to_decimal
@@ -95,18 +95,17 @@ class _Spending(Stopping):
         self._characters = self._estimated_at = 0
         self._between_steps = False
 
-    def connect(self, flow: object = None) -> None:
+    def begin(self) -> None:
         allowance = self._budget
         if allowance.unit == "dollars" and not prices.loaded() and (loop := running_loop()):
             # The price must be known before the request goes out.
-            self.upstream.claim(lambda: None)
-            loop.run_in_executor(None, prices.load).add_done_callback(lambda _: self.guarded(self.connect))
+            loop.run_in_executor(None, prices.load).add_done_callback(lambda _: self.guarded(self.begin))
             return
         allowance._spenders.add(self)
         self.on_close(partial(allowance._spenders.discard, self))
         if allowance.exhausted:
             self.upstream.request_stop(Stop(_REASON))
-        super().connect(self.upstream)
+        super().begin()
 
     def halt(self) -> None:
         self.stop(Stop(_REASON, gentle=self._between_steps))  # tools that are running cost no tokens
@@ -114,7 +113,7 @@ class _Spending(Stopping):
     def step_started(self, start: StepStart) -> None:
         self._start, self._between_steps = start, False
         self._characters = self._estimated_at = 0
-        self._usage = estimated_usage(start.input, None, 0)
+        self._usage = estimated_usage(start, None, 0)
         if start.model is None and start.purpose == "compaction":  # no request lies behind it
             return
         try:
@@ -137,9 +136,13 @@ class _Spending(Stopping):
                 event.usage, input_tokens=event.usage.input_tokens or self._usage.input_tokens
             )
         else:
+            if isinstance(event, Labelled):
+                self.fail(after_compare("budget"))
             return
         self._estimated_at = self._characters
-        self._settle(self._budget._amount(estimated_usage(None, self._usage, self._characters), self._start))
+        self._settle(
+            self._budget._amount(estimated_usage(self._start, self._usage, self._characters), self._start)
+        )
 
     def step_ended(self, end: StepEnd) -> StepEnd:
         self._between_steps = True

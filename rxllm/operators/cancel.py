@@ -32,10 +32,10 @@ class Signalled(Stopping):
         self.watches_events = self._flag is not None
         self.passes_deltas = not self.watches_events
 
-    def connect(self, flow: Any = None) -> None:
+    def begin(self) -> None:
         if self._flag and self._flag.is_set():
             self.upstream.request_stop(self._stop)  # before the source starts, so that nothing is sent
-        super().connect(flow)
+        super().begin()
         if isinstance(self._signal, Observable):
             listening = self._signal.subscribe(
                 lambda _: self.stop(self._stop), self.fail, scheduler=self.flow

@@ -3,7 +3,8 @@ from decimal import Decimal
 from msgspec.structs import replace
 
 from rxllm.operators.pricing import OwnRates, cost_of, load_prices_ahead, own_rates
-from rxllm.protocol.events import Event, StepEnd, StepStart
+from rxllm.operators.stopping import after_compare
+from rxllm.protocol.events import Event, Labelled, StepEnd, StepStart
 from rxllm.protocol.tokens import billed_usage
 from rxllm.protocol.usage import Cost
 from rxllm.runtime.stage import Stage
@@ -65,4 +66,6 @@ class _Costing(Stage[Event, Event]):
             self._start = event
             if not own_rates(event, self._rates):
                 load_prices_ahead(self)
+        elif isinstance(event, Labelled):
+            self.fail(after_compare("accumulate_cost"))
         self.emit(event)

@@ -1,15 +1,13 @@
-import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import partial
-from inspect import iscoroutine
 from typing import Any, Generic, TypeVar
 
 from rxllm.parsing.draft import Draft
 from rxllm.protocol.events import ContentEnd, ContentStart, Delta, Event
 from rxllm.protocol.parts import Reasoning, Refusal, Text, ToolCall
-from rxllm.runtime.loops import call_on
 from rxllm.runtime.promise import Promise
 from rxllm.runtime.replay import Log, Reader
+from rxllm.runtime.side_tasks import SideTasks
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, Stream, operator
 
@@ -58,12 +56,10 @@ class _Demux(Stage[Event, Event]):
     def __init__(self, handlers: dict[str, Handler[Any]]) -> None:
         self._handlers = handlers
         self._open: dict[int, PartStream[Any]] = {}
-        self._tasks: set[asyncio.Task[object]] = set()
-        self._running = 0
-        self._source_done = False
 
     def start(self) -> None:
-        self.on_close(self._abandon)
+        self._tasks = SideTasks(self)
+        self.on_close(self._finish_open_parts)
         self.connect()
 
     def on_next(self, event: Event) -> None:
@@ -72,9 +68,7 @@ class _Demux(Stage[Event, Event]):
                 part: PartStream[Any] = PartStream(event)
                 self._open[event.index] = part
                 part._log.loop = self.flow.bound_loop
-                if iscoroutine(work := handler(part)):
-                    self._running += 1
-                    call_on(self.flow.loop, partial(self._spawn, work))
+                self._tasks.add(handler(part))
         elif type(event) is ContentEnd:
             if event.index in self._open:
                 self._open.pop(event.index)._finish(event.content)
@@ -83,33 +77,11 @@ class _Demux(Stage[Event, Event]):
         self.emit(event)
 
     def on_completed(self) -> None:
-        self._source_done = True
         self._finish_open_parts()
-        if not self._running:
-            self.complete()
-
-    def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
-        task = self.flow.spawn(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._handler_returned)
-
-    def _handler_returned(self, task: asyncio.Task[object]) -> None:
-        self._tasks.discard(task)
-        self._running -= 1
-        if not task.cancelled() and isinstance(error := task.exception(), Exception):
-            self.fail(error)
-        elif self._source_done and not self._running:
-            self.complete()
+        self._tasks.then(self.complete)
 
     def _finish_open_parts(self) -> None:
         while self._open:
             _, part = self._open.popitem()
             ends, _ = Draft([part._start, *part._log.items]).ending()
             part._finish(ends[0].content)
-
-    def _abandon(self) -> None:
-        self._finish_open_parts()
-        # Handlers that await `done` get a moment to see it. One that still runs after that is cancelled.
-        for task in tuple(self._tasks):
-            cancel_timer = self.flow.later(1, task.cancel)
-            task.add_done_callback(lambda _, cancel=cancel_timer: cancel())  # type: ignore[misc]

@@ -28,6 +28,7 @@ class _Dispatching(Stage[Event, Event]):
         self._backlog: deque[Event] | None = None  # not None while a listener is being awaited
         self._task: asyncio.Task[None] | None = None
         self._error: Exception | None = None
+        self._source_error: Exception | None = None
         self._message: Message | None = None
         self._source_done = False
 
@@ -58,6 +59,10 @@ class _Dispatching(Stage[Event, Event]):
         if self._backlog is None:
             self._finish()
 
+    def on_error(self, error: Exception) -> None:
+        self._source_error = error
+        self.on_completed()
+
     def _spawn(self, first: Awaitable[object], remaining: tuple[Listener[Any], ...], event: Event) -> None:
         self._task = self.flow.spawn(self._catch_up((lambda _: first, *remaining), event))
         if asyncio.iscoroutine(first):  # never awaited, if we are disposed before the task begins
@@ -71,6 +76,13 @@ class _Dispatching(Stage[Event, Event]):
                         await result
                 except Exception as error:
                     self._error = self._error or error
+                except asyncio.CancelledError as cancelled:
+                    if self._task and self._task.cancelling():
+                        raise
+                    self._error = self._error or RuntimeError(
+                        "A listener awaited something that was cancelled."
+                    )
+                    self._error.__cause__ = self._error.__cause__ or cancelled
             if type(event) is StepEnd:
                 self._message = event.message
             try:
@@ -87,7 +99,9 @@ class _Dispatching(Stage[Event, Event]):
             self.guarded(self._finish)
 
     def _finish(self) -> None:
-        if error := self._error:
+        if self._source_error:
+            self.fail(self._source_error)
+        elif error := self._error:
             vars(error)["partial"] = self._message
             error.add_note("A listener raised this. The stream ran to its end; its message is in `.partial`.")
             self.fail(error)

@@ -7,6 +7,7 @@ from random import uniform
 from msgspec.structs import replace
 from reactivex import Observable
 
+from rxllm.operators.stopping import stoppable
 from rxllm.parsing.draft import Draft
 from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import ErrorInfo, MisuseError
@@ -47,6 +48,7 @@ def fallback(*sources: Observable[Event], when: When = None) -> Operator[Event, 
 class _Repeating(Stage[Event, Event]):
     name: str
     passes_deltas = True
+    replaces_default_retries = False
 
     def next_attempt(self, end: StepEnd, error: ErrorInfo) -> tuple[Observable[Event], float] | None:
         """The source to try next and the seconds to wait, or `None` to let the failure stand."""
@@ -96,9 +98,9 @@ class _Repeating(Stage[Event, Event]):
         repeats = self.repeats
         self._upstream = upstream = self.branch()
         upstream.repeated_by = self.name
-        upstream.retried = upstream.retried or type(self) is _Retry
+        upstream.retried = upstream.retried or self.replaces_default_retries
         upstream.stands_in = upstream.stands_in or source is not self.source
-        cancel = subscribe(source, self, upstream)
+        cancel = subscribe(source if type(self) is _RetryBeforeOutput else stoppable(source), self, upstream)
         if self.closed:
             cancel()
         elif repeats == self.repeats:  # or else it has already failed, and been followed
@@ -118,6 +120,7 @@ class _Retry(_Repeating):
 
     def __init__(self, max_retries: int, delay: float, max_delay: float, when: When) -> None:
         self._max_retries, self._delay, self._max_delay, self._when = max_retries, delay, max_delay, when
+        self.replaces_default_retries = type(self) is _Retry and when is None
 
     def covers(self, end: StepEnd, error: ErrorInfo) -> bool:
         return (error.retryable or error.kind == "timeout") and (not self._when or self._when(error))

@@ -5,7 +5,7 @@ from msgspec import Struct
 from rxllm.operators.stopping import Stopping
 from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import ErrorInfo, MisuseError
-from rxllm.protocol.events import ContentStart, Event, StepEnd, StepStart
+from rxllm.protocol.events import ContentStart, Event, Labelled, StepEnd, StepStart
 from rxllm.runtime.flow import Cancel, Stop
 from rxllm.runtime.stream import Operator, operator
 
@@ -55,7 +55,7 @@ class _Timeout(Stopping):
 
     def on_next(self, event: Event) -> None:
         self._heard_at = self._clock()
-        if self._output_due and type(event) is ContentStart:
+        if self._output_due and type(event.event if isinstance(event, Labelled) else event) is ContentStart:
             self._output_due, self._patience = None, self._silence
             self._arm()
         super().on_next(event)

@@ -32,6 +32,7 @@ class StepStart(_Event, frozen=True, tag="step.start"):
     context_window: int | None = None
     rates: Rates | None = None
     price_id: str | None = None  # the provider's name in the price list
+    tool_characters: int = 0  # the size of the tools on offer, for estimates
 
 
 class ContentStart(_Event, frozen=True, tag="content.start"):
@@ -157,8 +158,8 @@ TEXT_DELTAS: dict[str, type[TextDelta | ReasoningDelta | RefusalDelta]] = {
 
 
 def is_outcome(end: StepEnd) -> bool:
-    """Whether a step speaks for its stream. A compaction does so only by failing."""
-    return end.purpose == "answer" or end.error is not None
+    """Whether a step speaks for its stream. A compaction does so only by ending it."""
+    return end.purpose == "answer" or end.status in ("failed", "cancelled")
 
 
 def whole_part(index: int, part: Part) -> tuple[ContentStart, ContentEnd]:

@@ -10,7 +10,7 @@ from rxllm.protocol.events import StepEnd, StepStart
 from rxllm.protocol.json import dumps
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, ProviderPart, ToolCall, ToolResult, ToolSpec
-from rxllm.protocol.transcript import Input, Transcript, normalize
+from rxllm.protocol.transcript import Input, normalize
 from rxllm.protocol.usage import Usage
 
 CHARACTERS_PER_TOKEN = 3.5
@@ -19,11 +19,18 @@ IMAGE_CHARACTERS = 4800
 
 def estimate_tokens(transcript: Input, tools: Iterable[ToolSpec] = ()) -> int:
     """The size of a conversation: the last reported usage that still holds, plus an estimate of the rest."""
-    messages = normalize(transcript).messages
+    return _estimate(normalize(transcript).messages, tool_characters(tools))
+
+
+def tool_characters(tools: Iterable[ToolSpec]) -> int:
+    return sum(len(dumps(tool)) for tool in tools)
+
+
+def _estimate(messages: tuple[Message, ...], for_tools: int) -> int:
     counted, exact = _last_valid_count(messages)
     characters = sum(map(message_characters, messages[counted:]))
     if not counted:  # a reported count already includes the tools
-        characters += sum(len(dumps(tool)) for tool in tools)
+        characters += for_tools
     return exact + tokens_in(characters)
 
 
@@ -53,7 +60,7 @@ def message_characters(message: Message) -> int:
     characters = sum(map(_part_characters, message.content))
     if message.role == "system":
         characters += sum(len(text or "") for text in (message.sections or {}).values())
-        characters += sum(len(dumps(tool)) for tool in message.add_tools)
+        characters += tool_characters(message.add_tools)
     return characters
 
 
@@ -82,14 +89,14 @@ def billed_usage(start: StepStart, end: StepEnd) -> Usage | None:
     refused = end.error is not None and end.error.kind != "timeout"
     if refused and not usage and not end.message.content:
         return None
-    return estimated_usage(start.input, usage, message_characters(end.message))
+    return estimated_usage(start, usage, message_characters(end.message))
 
 
-def estimated_usage(input: Transcript | None, reported: Usage | None, output_characters: int) -> Usage:
+def estimated_usage(start: StepStart, reported: Usage | None, output_characters: int) -> Usage:
     usage = reported or Usage()
     return replace(
         usage,
-        input_tokens=usage.input_tokens or estimate_tokens(input or ()),
+        input_tokens=usage.input_tokens or _estimate(tuple(start.input or ()), start.tool_characters),
         output_tokens=max(usage.output_tokens or 0, tokens_in(output_characters)),
         estimated=True,
     )

@@ -42,6 +42,8 @@ class _Shared:
         self.loop, self.base = loop, base
         self.virtual = base if base is not None and isinstance(base, VirtualTimeScheduler) else None
         self.holds: set[object] = set()
+        self.reads_only: set[object] = set()
+        self.blocked_loop: asyncio.AbstractEventLoop | None = None
         self.waiting: list[Callable[[], object]] = []
         self.tasks: set[asyncio.Task[Any]] = set()
 
@@ -49,12 +51,17 @@ class _Shared:
 class Flow(PeriodicScheduler):
     def __init__(self, shared: _Shared, parent: "Flow | None" = None) -> None:
         self._shared, self._parent = shared, parent
+        self._ancestors: tuple[Flow, ...] = parent._lineage if parent else ()
         self._children: set[Flow] = set()
         self._handlers: list[Callable[[], None]] = []
         self.holds = shared.holds  # not empty while a consumer wants no more
         self.stop: Stop | None = parent.stop if parent else None
         self.interrupt: Stop | None = parent.interrupt if parent else None  # `stop`, unless it is gentle
-        self.claimed = False  # something upstream will act on a stop
+
+        # What lies upstream.
+        self.claimed = False  # something has promised to act on a stop
+        self.claims = 0  # how many of those are still there
+        self.looping = False  # a loop, which ends the stream itself and must not be cut off
 
         # What lies downstream. A branch inherits these.
         self.repeated_by: str | None = parent.repeated_by if parent else None  # an operator that resubscribes
@@ -76,6 +83,16 @@ class Flow(PeriodicScheduler):
         """The same object for every branch of one subscription."""
         return self._shared
 
+    @classmethod
+    def blocking(cls, scheduler: abc.SchedulerBase | None = None) -> "Flow":
+        """For a caller that is about to block its thread, and any loop that runs on it."""
+        flow = cls.of(scheduler, background_loop())
+        flow._shared.blocked_loop = running_loop()
+        return flow
+
+    def blocks(self, loop: asyncio.AbstractEventLoop | None) -> bool:
+        return loop is not None and loop is self._shared.blocked_loop
+
     def branch(self) -> "Flow":
         child = Flow(self._shared, self)
         self._children.add(child)
@@ -89,7 +106,6 @@ class Flow(PeriodicScheduler):
         """Ends a branch."""
         if self._parent:
             self._parent._children.discard(self)
-        self._handlers.clear()
 
     # Stopping
 
@@ -106,19 +122,34 @@ class Flow(PeriodicScheduler):
     def claim(self, handler: Callable[[], None]) -> None:
         """Promises to act on a stop. `handler` runs for each that comes from now on."""
         self._handlers.append(handler)
-        flow: Flow | None = self
-        while flow and not flow.claimed:
-            flow.claimed, flow = True, flow._parent
+        for flow in self._lineage:
+            flow.claimed = True
+            flow.claims += 1
 
     def release_claim(self, handler: Callable[[], None]) -> None:
-        if handler in self._handlers:
-            self._handlers.remove(handler)
+        self._handlers.remove(handler)
+        for flow in self._lineage:
+            flow.claims -= 1
+
+    def announce_loop(self) -> None:
+        for flow in self._lineage:
+            flow.looping = True
+
+    @property
+    def _lineage(self) -> tuple["Flow", ...]:
+        return (self, *self._ancestors)
 
     # Demand
 
-    def hold(self, holder: object) -> None:
-        """Asks sources to read no more until `release`. What they have already read still arrives."""
+    def hold(self, holder: object, *, reads_only: bool = False) -> None:
+        """Asks sources to send and read no more until `release`. What they have read still arrives."""
         self.holds.add(holder)
+        if reads_only:
+            self._shared.reads_only.add(holder)
+
+    @property
+    def holds_requests(self) -> bool:
+        return not self.holds <= self._shared.reads_only
 
     def release(self, holder: object) -> None:
         if holder in self.holds:

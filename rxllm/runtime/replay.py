@@ -44,7 +44,7 @@ class Reader(Stage[Any, T]):
         self._reading = False
 
     def start(self) -> None:
-        self._loop = self.flow.bound_loop or self._log.loop
+        self._loop = self.flow.bound_loop or (None if self._log.ended else self._log.loop)
         # The list is replaced, not changed, because the writer may be going through it on another thread.
         with _membership:
             self._log.readers = [*self._log.readers, self]

@@ -28,7 +28,7 @@ class Stream(Staged[Out]):
 
     def run(self, scheduler: abc.SchedulerBase | None = None) -> Out:
         """Blocks until the stream ends. Ctrl-C closes the request."""
-        return run_blocking(last_value(self, scheduler))
+        return run_blocking(last_value(self, Flow.blocking(scheduler)))
 
     def __repr__(self) -> str:
         return "<rxllm stream: nothing runs until you await it, run() it or subscribe>"

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from reactivex import Observable
 
 from rxllm.runtime.flow import Flow
-from rxllm.runtime.loops import background_loop, call_on, call_soon, resolve
+from rxllm.runtime.loops import call_on, call_soon, resolve
 from rxllm.runtime.stage import subscribe
 from rxllm.runtime.stream import settled
 
@@ -48,7 +48,7 @@ class Items(Generic[T]):
             await settled(flow)
 
     def __iter__(self) -> Generator[T, None, None]:
-        flow = Flow.of(loop=background_loop())
+        flow = Flow.blocking()
         inbox: Inbox[T] = Inbox(flow)
         items = inbox.items
         disposers: list[Callable[[], None]] = []

@@ -15,7 +15,7 @@ from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import StreamError
 from rxllm.protocol.events import Event, StepEnd, StepStart
 from rxllm.protocol.limits import DEFAULT_LIMITS
-from rxllm.protocol.tokens import fingerprint
+from rxllm.protocol.tokens import fingerprint, tool_characters
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.transport import Post, Reply
 from rxllm.runtime.stage import Producer, Stage
@@ -26,6 +26,7 @@ from rxllm.sources.options import ChatOptions
 from rxllm.sources.prepare import prepare
 from rxllm.sources.recording.tap import Tap
 from rxllm.sources.secrets import Secrets
+from rxllm.tools import spec_of
 from rxllm.wires.errors import http_error, request_id
 
 DEFAULT_TIMEOUTS = Timeouts()
@@ -75,7 +76,11 @@ class Attempt(Producer[Event]):
         self._busy = True
         endpoint = self._call.models.resolve(self._call.model)
         self._connect_decoder(endpoint)
-        if self.closed or self._outcome:  # stopped before it began
+        if self.flow.holds_requests:  # an operator that has yet to see step.start may refuse the step
+            await self.flow.ready()
+        if self.closed or self._outcome or self.flow.interrupt:  # stopped before it began
+            if not (self.closed or self._outcome):
+                self._body.emit(b"")  # gives the decoder its turn to act on the stop
             return
         try:
             await self._exchange(endpoint)
@@ -105,6 +110,7 @@ class Attempt(Producer[Event]):
             context_window=model.context_window,
             rates=model.rates,
             price_id=endpoint.provider.price_id,
+            tool_characters=tool_characters(map(spec_of, call.options.get("tools") or ())),
         )
         raw = call.options.get("include_raw", False)
         decoder = decode(endpoint.wire, include_raw=raw, limits=self._limits, start=start, amend=self.amend)

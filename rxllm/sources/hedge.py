@@ -50,7 +50,7 @@ class _Lane:
 
 class _Hedge(Stage[Event, Event]):
     def __init__(self, first: Observable[Event], second: Observable[Event], delay: float) -> None:
-        self._waiting, self._delay = [first, second], delay
+        self._first, self._waiting, self._delay = first, [first, second], delay
         self._lanes: list[_Lane] = []
         self._winner: _Lane | None = None
 
@@ -92,6 +92,7 @@ class _Hedge(Stage[Event, Event]):
             return False
         lane = _Lane(self, self.branch())
         lane.flow.repeated_by = "hedge"
+        lane.flow.stands_in = self.flow.stands_in or self._waiting[0] is not self._first
         self._lanes.append(lane)
         self.on_close(stoppable(self._waiting.pop(0)).attach(lane, lane.flow).dispose)
         return True

@@ -5,14 +5,12 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-import msgspec
-
 from rxllm.protocol.arguments import parse_leniently
-from rxllm.protocol.errors import RxllmError
+from rxllm.protocol.errors import MisuseError, RxllmError
 from rxllm.protocol.json import JsonError
 from rxllm.protocol.messages import Message
-from rxllm.tools.schema import from_json_value, schema_of
-from rxllm.tools.validation import InvalidValueError, validator_for
+from rxllm.tools.schema import convertible, from_json_value, schema_of, unwrapped
+from rxllm.tools.validation import validator_for
 
 _FENCE = re.compile(r"\s*```(?:json)?\s*\n(.*)\n\s*```\s*", re.DOTALL | re.IGNORECASE)
 
@@ -32,7 +30,9 @@ def output_schema(output: Any) -> tuple[str, dict[str, Any]]:
     """The name and JSON Schema of a type, or of a schema given as such."""
     if isinstance(output, Mapping):
         return "output", dict(output)
-    return re.sub(r"[^\w-]", "_", getattr(output, "__name__", "output"), flags=re.ASCII), _schema(output)
+    return re.sub(r"[^\w-]", "_", getattr(output, "__name__", "output"), flags=re.ASCII), _schema(
+        convertible(output)
+    )
 
 
 def read_output(message: Message, output: Any) -> Any:
@@ -44,10 +44,14 @@ def read_output(message: Message, output: Any) -> Any:
     try:
         value = parse_leniently(fenced[1] if fenced else message.text)
         value = validator_for(output_schema(output)[1]).checked(value)
-        return value if isinstance(output, Mapping) else from_json_value(value, output)
+        return (
+            value if isinstance(output, Mapping) else unwrapped(from_json_value(value, convertible(output)))
+        )
     except JsonError as error:
         raise OutputError(f"The answer is not JSON: {error}", message) from None
-    except (InvalidValueError, msgspec.ValidationError) as error:
+    except MisuseError:
+        raise
+    except Exception as error:  # a type's own validator may raise anything
         raise OutputError(f"The answer does not fit the schema:\n{error}", message) from None
 
 

@@ -1,11 +1,13 @@
 """Between Python types and JSON: msgspec structs, dataclasses, pydantic models and the usual built-ins."""
 
 from pathlib import PurePath
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 import msgspec
 
 from rxllm.protocol.errors import MisuseError
+from rxllm.protocol.json import dumps
 
 
 def schema_of(kind: Any) -> dict[str, Any]:
@@ -16,13 +18,34 @@ def schema_of(kind: Any) -> dict[str, Any]:
         raise MisuseError(f"Cannot make a JSON Schema: {error}") from None
 
 
+def convertible(kind: Any) -> Any:
+    """msgspec cannot choose between a pydantic model and another type, so pydantic gets such a union whole."""
+    if not _needs_pydantic(kind):
+        return kind
+    from pydantic import RootModel
+
+    return type("Value", (RootModel[kind],), {"_wraps_a_union": True, "__module__": __name__})
+
+
+def unwrapped(value: Any) -> Any:
+    """Undoes `convertible`."""
+    return value.root if hasattr(value, "_wraps_a_union") else value
+
+
+def _needs_pydantic(kind: Any) -> bool:
+    members = [each for each in get_args(kind) if each is not type(None)]
+    is_choice = get_origin(kind) in (Union, UnionType) and len(members) > 1
+    return (is_choice and any(hasattr(each, "model_json_schema") for each in members)) or any(
+        map(_needs_pydantic, members)
+    )
+
+
 def from_json_value(value: Any, kind: Any) -> Any:
-    """Raises `msgspec.ValidationError`, also for what the type's own validators refuse."""
     return msgspec.convert(value, kind, strict=False, dec_hook=_foreign_value)
 
 
 def to_json_text(value: Any) -> str:
-    return msgspec.json.encode(value, enc_hook=_plain_value).decode()
+    return dumps(msgspec.to_builtins(value, str_keys=True, enc_hook=_plain_value)).decode()
 
 
 def _foreign_schema(kind: type) -> dict[str, Any]:
@@ -34,7 +57,7 @@ def _foreign_schema(kind: type) -> dict[str, Any]:
 
 
 def _foreign_value(kind: type, value: Any) -> Any:
-    return kind.model_validate(value) if hasattr(kind, "model_validate") else kind(value)
+    return kind.model_validate_json(dumps(value)) if hasattr(kind, "model_validate_json") else kind(value)
 
 
 def _plain_value(value: Any) -> Any:

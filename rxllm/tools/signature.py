@@ -8,6 +8,7 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 import msgspec
 
 from rxllm.protocol.errors import MisuseError
+from rxllm.tools.schema import convertible
 
 
 def read_signature(function: Callable[..., Any]) -> tuple[str, type[msgspec.Struct]]:
@@ -41,6 +42,7 @@ def read_signature(function: Callable[..., Any]) -> tuple[str, type[msgspec.Stru
             if get_origin(kind) is Annotated
             else []
         )
+        kind = convertible(kind)
         if note := notes.get(name) or " ".join(inline):
             kind = Annotated[kind, msgspec.Meta(description=note)]
         # An optional that is left out stays unset, so the function's own default applies.

@@ -11,7 +11,7 @@ import msgspec
 
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.parts import ToolSpec
-from rxllm.tools.schema import from_json_value, schema_of
+from rxllm.tools.schema import from_json_value, schema_of, unwrapped
 from rxllm.tools.signature import name_of, read_signature
 from rxllm.tools.validation import InvalidValueError, Validator, validator_for
 
@@ -65,9 +65,9 @@ class Tool:
             return checked
         try:
             typed = from_json_value(checked, self._struct)
-        except msgspec.ValidationError as error:
-            raise InvalidValueError(f"- {error}") from None
-        return {name: getattr(typed, name) for name in checked}
+        except Exception as error:  # a type's own validator may raise anything
+            raise InvalidValueError(f"- {type(error).__name__}: {error}") from None
+        return {name: unwrapped(getattr(typed, name)) for name in checked}
 
 
 _descriptions: WeakKeyDictionary[Function, tuple[str, type[msgspec.Struct], dict[str, Any]]] = (

@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 from rxllm.protocol.errors import MisuseError
@@ -54,7 +54,8 @@ class Validator:
         fitting = [choice for choice in choices if _JSON_TYPES.get(type(value)) in _types(choice)]
         only = fitting[0] if len(fitting) == 1 else {}
         if isinstance(value, list):
-            return [self._coerced(item, only.get("items")) for item in value]
+            schemas = chain(only.get("prefixItems", ()), repeat(only.get("items")))
+            return list(map(self._coerced, value, schemas))
         if isinstance(value, dict):
             properties, required = only.get("properties", {}), only.get("required", ())
             return {

@@ -15,12 +15,18 @@ def is_async(function: Callable[..., Any]) -> bool:
     return iscoroutinefunction(function) or isasyncgenfunction(function)
 
 
-async def invoke(function: Callable[..., Any], keywords: dict[str, Any], progress: Progress) -> Any:
+async def invoke(
+    function: Callable[..., Any],
+    keywords: dict[str, Any],
+    progress: Progress,
+    on_thread: Callable[[Worker], None],
+) -> Any:
     """A generator's yields are progress. Its result is what it returns, or else what it yielded last."""
     if is_async(function):
         value = function(**keywords)
     else:
-        value = await _in_thread(partial(function, **keywords), progress)
+        on_thread(worker := Worker("rxllm-tool"))
+        value = await _in_thread(worker, partial(function, **keywords), progress)
     if isinstance(value, AsyncGenerator):
         async with aclosing(value) as steps:
             value = None
@@ -30,8 +36,8 @@ async def invoke(function: Callable[..., Any], keywords: dict[str, Any], progres
     return await value if isawaitable(value) else value
 
 
-async def _in_thread(function: Callable[[], Any], progress: Progress) -> Any:
-    worker, steps = Worker("rxllm-tool"), None
+async def _in_thread(worker: Worker, function: Callable[[], Any], progress: Progress) -> Any:
+    steps = None
     try:
         value = await worker.call(function)
         if not isinstance(value, Generator):

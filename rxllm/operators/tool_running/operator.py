@@ -1,8 +1,6 @@
-import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from inspect import iscoroutine
 from typing import TypedDict, Unpack
 
 from reactivex import Observable
@@ -15,6 +13,7 @@ from rxllm.protocol.events import ContentEnd, ContentStart, Event, StepEnd, whol
 from rxllm.protocol.parts import ToolCall, ToolResult, ToolSpec
 from rxllm.runtime.deferred import Deferred
 from rxllm.runtime.loops import call_on, call_soon, running_loop
+from rxllm.runtime.side_tasks import SideTasks
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, Stream
 from rxllm.tools.results import Decision, failure
@@ -59,7 +58,7 @@ class _RunningTools(Stage[Event, Event]):
 
     def start(self) -> None:
         refuse_repetition(self.flow, "run_tools")
-        self._loop = self.flow.loop
+        self._loop, self._handlers = self.flow.loop, SideTasks(self)
         self.claim_stop(self._interrupt)
         self.on_close(partial(call_on, self._loop, self._abandon))
         upstream = self.branch()
@@ -72,7 +71,7 @@ class _RunningTools(Stage[Event, Event]):
         elif self._unanswered:
             self._backlog.append(event)
         elif event is None:
-            self.complete()
+            self._handlers.then(self.complete)
         elif type(event) is ContentStart and event.content_type == "tool-call":
             self._announce(event.call_id or "", event.name or "")
             self.emit(event)
@@ -88,16 +87,9 @@ class _RunningTools(Stage[Event, Event]):
 
     def _announce(self, call_id: str, name: str) -> ToolRun:
         run = self._runs[call_id] = ToolRun(call_id, name)
-        if self._settings.on_call and iscoroutine(watching := self._settings.on_call(run)):
-            task = self.flow.spawn(watching)
-            task.add_done_callback(self._watcher_returned)
+        if self._settings.on_call:
+            self._handlers.add(self._settings.on_call(run))
         return run
-
-    def _watcher_returned(self, task: asyncio.Task[object]) -> None:
-        if not task.cancelled() and isinstance(error := task.exception(), Exception):
-            if self.closed:
-                raise error
-            self.fail(error)
 
     def _start(self, call: ToolCall) -> None:
         if self.closed:

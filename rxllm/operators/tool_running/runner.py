@@ -4,6 +4,7 @@ Every way out gives the call a result. A call is started once, from `start`, and
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,12 +13,14 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from rxllm.operators.tool_running.invoke import invoke, is_async, maybe_await
+from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import MisuseError, unknown_name
 from rxllm.protocol.events import Event, ToolProgress, ToolStart
 from rxllm.protocol.parts import ToolCall, ToolResult, ToolSpec
 from rxllm.runtime.flow import Flow
 from rxllm.runtime.loops import resolve
 from rxllm.runtime.promise import Promise
+from rxllm.runtime.worker import Worker
 from rxllm.tools.repeats import RepeatDetector
 from rxllm.tools.results import Answer, Decision, Deny, Rewrite, failure, result_of
 from rxllm.tools.tool import Tool
@@ -66,6 +69,7 @@ class ToolMemory:
 
     ids: set[str] = field(default_factory=set)
     repeats: RepeatDetector = field(default_factory=RepeatDetector)
+    sequential_threads: deque[Worker] = field(default_factory=lambda: deque(maxlen=1))  # the latest
     doom: str | None = None  # why a call was refused as a repeat
 
 
@@ -87,19 +91,24 @@ class Runner:
         )
         self._slots = asyncio.Semaphore(settings.max_concurrency)
         self.tasks: dict[ToolRun, asyncio.Task[None]] = {}
-        self._barrier: asyncio.Task[None] | None = None  # the latest call that must run alone
+        self._barrier: list[asyncio.Task[None]] = []  # the latest call that must run alone, if any
+        self._beside: list[asyncio.Task[None]] = []  # the calls since that one
         self._grace_over: asyncio.Future[None] = flow.loop.create_future()
         self._timer: asyncio.TimerHandle | None = None
+        self._clean_up_seconds = max(settings.grace, 0.1)
         self.hook_error: Exception | None = None
 
     def start(self, run: ToolRun, call: ToolCall) -> asyncio.Task[None]:
         tool = self._tools.get(call.name)
         alone = isinstance(tool, Tool) and tool.sequential
-        earlier = list(self.tasks.values()) if alone else [self._barrier] if self._barrier else []
+        earlier = [*self._barrier, *self._beside] if alone else self._barrier
         repeat = self._memory.repeats.check(call)
         task = self.tasks[run] = self._flow.spawn(self._answer(run, call, repeat, earlier))
         task.add_done_callback(partial(self._ended, run, call))
-        self._barrier = task if alone else self._barrier
+        if alone:
+            self._barrier, self._beside = [task], []
+        else:
+            self._beside.append(task)
         return task
 
     def interrupt(self, grace: float) -> None:
@@ -110,7 +119,16 @@ class Runner:
         if self.tasks:
             if self._timer:
                 self._timer.cancel()
-            self._timer = self._flow.loop.call_later(grace, resolve, self._grace_over)
+            self._timer = self._flow.loop.call_later(grace, self._end_grace)
+
+    def _end_grace(self) -> None:
+        resolve(self._grace_over)
+        self._timer = self._flow.loop.call_later(2 * self._clean_up_seconds, self._give_up)
+
+    def _give_up(self) -> None:
+        """Only an `after_tool` hook can still be running."""
+        for task in self.tasks.values():
+            task.cancel()
 
     def _ended(self, run: ToolRun, call: ToolCall, task: asyncio.Task[None]) -> None:
         del self.tasks[run]
@@ -178,6 +196,10 @@ class Runner:
         async with self._slots:
             if self._flow.interrupt:
                 return failure(call, NOT_STARTED)
+            if tool.sequential and any(thread.busy for thread in self._memory.sequential_threads):
+                return failure(
+                    call, "The call was not run, because an earlier one that timed out is still running."
+                )
             run.state = "running"
             self._emit(ToolStart(call.id))
             return await self._supervise(run, call, tool, keywords)
@@ -193,7 +215,7 @@ class Runner:
         finally:
             cut_off = work.cancel()
         if cut_off:  # time to clean up, but a tool that ignores cancellation does not hold the stream
-            await asyncio.wait([work], timeout=max(self._settings.grace, 0.1))
+            await asyncio.wait([work], timeout=self._clean_up_seconds)
         if work.done() and not work.cancelled():
             return work.result()
         what = f"timed out after {limit:g} s" if cut_off and not self._grace_over.done() else "was cancelled"
@@ -214,7 +236,8 @@ class Runner:
             await self._flow.ready()
             await asyncio.sleep(0)  # a generator that never awaits could not be cancelled
 
+        note_thread = self._memory.sequential_threads.append if tool.sequential else ignore
         try:
-            return result_of(call, await invoke(tool.function, keywords, progress))
+            return result_of(call, await invoke(tool.function, keywords, progress, note_thread))
         except (Exception, SystemExit) as error:
             return failure(call, f"{type(error).__name__}: {error}")

@@ -1,3 +1,4 @@
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,12 +15,12 @@ from rxllm.operators.stopping import refuse_repetition
 from rxllm.operators.tool_running.invoke import maybe_await
 from rxllm.operators.tool_running.operator import ToolOptions, running_tools
 from rxllm.operators.tool_running.runner import ToolMemory, ToolSettings
-from rxllm.parsing.machine import ignore
 from rxllm.pipelines.agent.compaction import Compaction, as_compaction, cleared_step, summary_in
 from rxllm.pipelines.agent.conditions import Condition, LoopState, StopCondition, any_of
 from rxllm.pipelines.agent.shrinking import Plan, passages
 from rxllm.protocol.errors import MisuseError, unknown_name
 from rxllm.protocol.events import ContentEnd, Event, LoopEnd, StepEnd, StepStart
+from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import ToolResult
 from rxllm.protocol.tokens import estimate_tokens
 from rxllm.protocol.transcript import Input, Transcript, normalize
@@ -68,17 +69,21 @@ def loop(
     settings = ToolSettings(
         **{name: given.pop(name) for name in ToolOptions.__annotations__ if name in given}
     )
-    transcript = with_system(input, given.pop("system", None))
+    system = given.pop("system", None)
+    transcript = with_system(input, system)
     given["tools"] = as_tools(given.get("tools") or ())
     chat(model, transcript, **given)  # so that a mistake raises here, and not on subscription
     compaction = Compaction() if compact is True else compact or None
-    recipe = _Recipe(model, given, settings, any_of(stop_when), tuple(each_step), prepare_step, compaction)
+    recipe = _Recipe(
+        model, system, given, settings, any_of(stop_when), tuple(each_step), prepare_step, compaction
+    )
     return Stream(partial(_Loop, recipe, transcript))
 
 
 @dataclass(frozen=True)
 class _Recipe:
     model: str | Model
+    system: str | None
     options: dict[str, Any]
     settings: ToolSettings
     stop_when: StopCondition
@@ -97,12 +102,14 @@ class _Loop(Producer[Event]):
         self._start = StepStart()
         self._end: StepEnd | None = None
         self._results: list[ToolResult] = []
+        self._preparing: asyncio.Task[object] | None = None
         self._may_overflow = False  # whether an overflow now would be answered by compacting
         self._after_overflow: tuple[Plan, int] | None = None
 
     def start(self) -> None:
         refuse_repetition(self.flow, "a loop")
-        self.claim_stop(ignore)  # each step hears of a stop by itself, and we look between steps
+        self.flow.announce_loop()
+        self.claim_stop(self._interrupt_preparing)  # a step hears of a stop by itself
         super().start()
 
     async def produce(self) -> None:
@@ -119,8 +126,10 @@ class _Loop(Producer[Event]):
             return failed
         self._may_overflow = not overflowed
         model, messages, options = await self._prepared()
-        if self.flow.stop and self._end and not self._end.retrying:
-            return self._end
+        stop, last = self.flow.stop, self._end
+        # An abandoned or compacting step has promised an answer, and a time-out needs a step to fail.
+        if stop and not stop.error and last and not last.retrying and last.purpose == "answer":
+            return last
         tools = as_tools(options.get("tools") or ())
         withdrawn = {tool.name for tool in tools} - {
             spec.name for spec in messages.tools(map(spec_of, tools))
@@ -137,12 +146,33 @@ class _Loop(Producer[Event]):
 
     async def _prepared(self) -> tuple[str | Model, Transcript, dict[str, Any]]:
         recipe = self._recipe
-        changes = await maybe_await(recipe.prepare_step(self._state())) if recipe.prepare_step else None
+        changes = (
+            await self._changes(recipe.prepare_step) if recipe.prepare_step and not self.flow.stop else None
+        )
         if not isinstance(changes, Mapping | None):
             raise MisuseError(f"prepare_step returns None or a dict of changes, not {changes!r}.")
         options = {**recipe.options, **(changes or {})}
-        messages = with_system(normalize(options.pop("messages", self._context)), options.pop("system", None))
+        messages = normalize(options.pop("messages", self._context))
+        if (
+            "system" in options
+            and recipe.system
+            and messages.messages[:1] == (Message.system(recipe.system),)
+        ):
+            messages = messages[1:]
+        messages = with_system(messages, options.pop("system", None))
         return options.pop("model", recipe.model), messages, options
+
+    async def _changes(self, prepare_step: PrepareStep) -> object:
+        preparing = self._preparing = self.flow.spawn(maybe_await(prepare_step(self._state())))
+        try:
+            await asyncio.wait([preparing])
+        finally:
+            preparing.cancel()
+        return None if preparing.cancelled() else preparing.result()
+
+    def _interrupt_preparing(self) -> None:
+        if self._preparing:
+            self._preparing.cancel()
 
     def _each_step(self, request: Observable[Event]) -> Observable[Event]:
         for apply in self._recipe.each_step:
@@ -199,7 +229,7 @@ class _Loop(Producer[Event]):
         if end.status == "cancelled" or not (goes_on or end.purpose == "compaction"):
             return end.reason or end.status, None
         if stop := self.flow.stop:
-            return stop.reason, None
+            return None if stop.error else (stop.reason, None)
         if end.needs_compaction and not self._recipe.compaction:
             return "compaction", None
         if self._recipe.stop_when.needs_prices:
@@ -228,7 +258,7 @@ class _Loop(Producer[Event]):
         )
 
     async def _compaction_due(self) -> tuple[Plan, int] | None:
-        if not (compaction := self._recipe.compaction):
+        if not (compaction := self._recipe.compaction) or self.flow.stop:
             return None
         usable = compaction.usable(None) or compaction.usable(await self._window_of(self._recipe.model))
         tokens = self._tokens()
