@@ -59,6 +59,8 @@ from rxllm.tools.output import OutputError
 from rxllm.tools.results import Answer, Deny, Rewrite
 from rxllm.tools.tool import Tool, tool
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Answer",
     "Budget",

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from rxllm import __version__
 from rxllm.cli import chat, decode, demo, models, run
 from rxllm.protocol.errors import RxllmError
 from rxllm.sinks.terminal import printable
@@ -14,6 +15,7 @@ _COMMANDS = (demo, chat, decode, models, run)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="rxllm", description="Read LLM streams.")
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in _COMMANDS:
         summary = (module.__doc__ or "").partition("\n")[0]

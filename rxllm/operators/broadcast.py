@@ -38,7 +38,7 @@ class _Hub:
             if self._flow:
                 return
             self._flow = first.independent()
-        self._flow.runs_tools = True  # a consumer might, so a retry upstream must not repeat a whole call
+        self._flow.shared_out, self._flow.runs_tools = True, first.runs_tools
         stoppable(self._source).attach(self, self._flow)
         self.log.loop = self._flow.bound_loop
         self._readers_changed()

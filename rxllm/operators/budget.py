@@ -5,8 +5,9 @@ from threading import Lock
 from msgspec.structs import replace
 
 from rxllm.catalog import prices
+from rxllm.operators.misuse import after_compare
 from rxllm.operators.pricing import OwnRates, cost_of
-from rxllm.operators.stopping import Stopping, after_compare
+from rxllm.operators.stopping import Stopping
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import Delta, Event, Labelled, StepEnd, StepStart, UsageUpdate
 from rxllm.protocol.tokens import billed_usage, estimated_usage
@@ -81,6 +82,8 @@ def budget(allowance: Budget) -> Operator[Event, Event]:
     A step is charged by estimate while it runs, and settled from its reported usage. One whose input alone
     would not fit is refused before its request is sent.
     """
+    if not isinstance(allowance, Budget):
+        raise MisuseError(f"budget takes Budget(dollars=...) or Budget(tokens=...), not {allowance!r}.")
     return operator(lambda: _Spending(allowance))
 
 

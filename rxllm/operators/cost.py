@@ -2,8 +2,8 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
+from rxllm.operators.misuse import after_compare
 from rxllm.operators.pricing import OwnRates, cost_of, load_prices_ahead, own_rates
-from rxllm.operators.stopping import after_compare
 from rxllm.protocol.events import Event, Labelled, StepEnd, StepStart
 from rxllm.protocol.tokens import billed_usage
 from rxllm.protocol.usage import Cost

@@ -14,10 +14,10 @@ OwnRates = Rates | Mapping[str, Rates] | None
 
 
 def load_prices_ahead(stage: Stage[Any, Any]) -> None:
-    """Holds the source while prices load in a thread. The request is on its way meanwhile."""
+    """Holds the source while prices load in a thread."""
     if not prices.loaded() and (loop := running_loop()):
         loading = loop.run_in_executor(None, prices.load)
-        stage.flow.hold(loading, reads_only=True)
+        stage.flow.hold(loading)
         loading.add_done_callback(stage.flow.release)
 
 

@@ -7,6 +7,7 @@ from random import uniform
 from msgspec.structs import replace
 from reactivex import Observable
 
+from rxllm.operators.misuse import require_streams
 from rxllm.operators.stopping import stoppable
 from rxllm.parsing.draft import Draft
 from rxllm.parsing.machine import ignore
@@ -42,6 +43,7 @@ def fallback(*sources: Observable[Event], when: When = None) -> Operator[Event, 
 
     In a loop's `each_step`, a `sources.chat` given here is sent that step's messages and tools.
     """
+    require_streams("fallback", sources)
     return operator(lambda: _Fallback(sources, when))
 
 
@@ -75,6 +77,9 @@ class _Repeating(Stage[Event, Event]):
         self.emit(event)
 
     def on_completed(self) -> None:
+        self.guarded(self._go_on)
+
+    def _go_on(self) -> None:
         self._upstream.detach()
         if self._next is None:
             return self.complete()
@@ -91,7 +96,8 @@ class _Repeating(Stage[Event, Event]):
         return None
 
     def _started_tools(self, end: StepEnd) -> bool:
-        return self.flow.runs_tools and any(call.arguments is not None for call in end.message.tool_calls)
+        may_run_tools = self.flow.runs_tools or self.flow.shared_out
+        return may_run_tools and any(call.arguments is not None for call in end.message.tool_calls)
 
     def _attempt(self, source: Observable[Event]) -> None:
         self._waiting = False

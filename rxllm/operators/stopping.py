@@ -9,10 +9,9 @@ from msgspec.structs import replace
 from reactivex import Observable
 
 from rxllm.parsing.draft import Draft
-from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import ContentEnd, ContentStart, Event, LoopEnd, StepEnd, StepStart
 from rxllm.protocol.parts import TEXT_PARTS
-from rxllm.runtime.flow import Flow, Stop
+from rxllm.runtime.flow import Stop
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Stream
 
@@ -130,15 +129,3 @@ class _Relaying(Stopping):
     def _relay(self) -> None:
         if stop := self.flow.stop:
             self.stop(stop)
-
-
-def after_compare(operator: str) -> MisuseError:
-    return MisuseError(f"{operator} cannot come after compare. Pipe it into each of the streams instead.")
-
-
-def refuse_repetition(flow: Flow, what: str) -> None:
-    if flow.repeated_by:
-        raise MisuseError(
-            f"{flow.repeated_by} cannot come after {what}: it would repeat requests and tools that have run. "
-            "Put it before run_tools, or in the loop's each_step=[...]."
-        )

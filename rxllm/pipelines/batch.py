@@ -91,6 +91,8 @@ class _Batch(Producer[list[StepEnd]]):
         try:
             async with each(self._job.prompts) as prompts:
                 async for prompt in prompts:
+                    if self.flow.interrupt:
+                        return
                     yield prompt
         except Exception as error:  # the answers so far are paid for, so this is one last result
             yield _unsent("The prompts could not be read any further", error)

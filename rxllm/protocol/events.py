@@ -87,6 +87,18 @@ class Timings(Struct, frozen=True, omit_defaults=True):
     time_to_first_output: float | None = None
     tokens_per_second: float | None = None
 
+    def since(self, later_start: float) -> "Timings":
+        """The same, without the wait before the request went out."""
+        waited = later_start - self.started_at
+        duration, first, rate = (
+            max(self.duration - waited, 1e-9),
+            self.time_to_first_output,
+            self.tokens_per_second,
+        )
+        return Timings(
+            later_start, duration, first and first - waited, rate and rate * self.duration / duration
+        )
+
 
 class StepEnd(_Event, Showable, frozen=True, tag="step.end"):
     type: ClassVar[Literal["step.end"]] = "step.end"
@@ -119,7 +131,7 @@ class LoopEnd(_Event, frozen=True, tag="loop.end"):
     type: ClassVar[Literal["loop.end"]] = "loop.end"
     reason: str
     detail: str | None = None
-    transcript: Transcript | None = None  # the whole history, whatever was compacted for the model
+    transcript: Transcript = Transcript()  # the whole history, whatever was compacted for the model
 
 
 class Raw(_Event, frozen=True, tag="raw"):

@@ -1,9 +1,10 @@
 """One turn of a conversation."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from rxllm.protocol.parts import File, Image, Part, Reasoning, Refusal, Text, ToolCall, ToolResult, ToolSpec
 from rxllm.protocol.showable import Showable
@@ -36,6 +37,12 @@ class Message(Struct, Showable, frozen=True, omit_defaults=True, repr_omit_defau
     sections: dict[str, str | None] | None = None
     add_tools: tuple[ToolSpec, ...] = ()
     remove_tools: tuple[str, ...] = ()
+    from_option: bool = False  # made by `system=`, so the next `system=` replaces it
+
+    def __post_init__(self) -> None:
+        if type(self.content) is not tuple:
+            given: Any = self.content
+            force_setattr(self, "content", _parts(given if isinstance(given, list) else [given]))
 
     @classmethod
     def system(

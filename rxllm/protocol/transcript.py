@@ -22,6 +22,10 @@ class Transcript(Struct, Showable, frozen=True):
 
     messages: tuple[Message, ...] = ()
 
+    def __post_init__(self) -> None:
+        if type(self.messages) is not tuple or set(map(type, self.messages)) - {Message}:
+            msgspec.structs.force_setattr(self, "messages", normalize(self.messages).messages)
+
     def __iter__(self) -> Iterator[Message]:
         return iter(self.messages)
 

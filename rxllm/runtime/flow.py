@@ -37,12 +37,14 @@ class Stop(NamedTuple):
     gentle: bool = False
 
 
+CTRL_C = Stop()
+
+
 class _Shared:
     def __init__(self, loop: asyncio.AbstractEventLoop | None, base: abc.SchedulerBase | None) -> None:
         self.loop, self.base = loop, base
         self.virtual = base if base is not None and isinstance(base, VirtualTimeScheduler) else None
         self.holds: set[object] = set()
-        self.reads_only: set[object] = set()
         self.blocked_loop: asyncio.AbstractEventLoop | None = None
         self.waiting: list[Callable[[], object]] = []
         self.tasks: set[asyncio.Task[Any]] = set()
@@ -67,6 +69,7 @@ class Flow(PeriodicScheduler):
         self.repeated_by: str | None = parent.repeated_by if parent else None  # an operator that resubscribes
         self.retried: bool = parent.retried if parent else False  # `ops.retry`
         self.runs_tools: bool = parent.runs_tools if parent else False
+        self.shared_out: bool = parent.shared_out if parent else False  # a broadcast
         self.step_request: StepRequest | None = (
             parent.step_request if parent else None
         )  # a loop, and what it asks
@@ -141,15 +144,9 @@ class Flow(PeriodicScheduler):
 
     # Demand
 
-    def hold(self, holder: object, *, reads_only: bool = False) -> None:
+    def hold(self, holder: object) -> None:
         """Asks sources to send and read no more until `release`. What they have read still arrives."""
         self.holds.add(holder)
-        if reads_only:
-            self._shared.reads_only.add(holder)
-
-    @property
-    def holds_requests(self) -> bool:
-        return not self.holds <= self._shared.reads_only
 
     def release(self, holder: object) -> None:
         if holder in self.holds:
@@ -200,6 +197,11 @@ class Flow(PeriodicScheduler):
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
         return task
+
+    async def settled(self) -> None:
+        """Waits until the subscription's tasks have ended."""
+        while running := [task for task in self.tasks if not task.done()]:
+            await asyncio.wait(running)
 
     def soon(self, action: Callable[[], object]) -> None:
         """Runs `action` on the loop, or at once if nothing in this subscription has needed one."""

@@ -35,6 +35,11 @@ def unnamed(function: Callable[P, T]) -> Callable[P, T]:
     return vars(function)["__wrapped__"] if ours else function
 
 
+def is_uncalled(piped: object) -> bool:
+    """Whether what stands in a pipe is a function that makes operators. `sinks.iterate` is used as it is."""
+    return getattr(piped, "_rxllm_named", None) is piped and getattr(piped, "__name__", "") != "iterate"
+
+
 def name_exports(namespace: dict[str, Any], names: Iterable[str]) -> None:
     """Applies `named` to these functions of a package. Type checkers go on seeing the originals."""
     for name in names:

@@ -7,19 +7,24 @@ woken from another thread.
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine, Generator
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from reactivex import Observable, abc
 from reactivex.internal import SequenceContainsNoElementsError
 
-from rxllm.runtime.flow import Flow
+from rxllm.protocol.errors import MisuseError
+from rxllm.runtime.flow import CTRL_C, Flow
 from rxllm.runtime.forward import forward
-from rxllm.runtime.loops import background_loop, call_soon
+from rxllm.runtime.loops import call_soon
+from rxllm.runtime.naming import is_uncalled
+from rxllm.runtime.pull import Items
 from rxllm.runtime.stage import Stage, Staged
 
 In = TypeVar("In")
 Out = TypeVar("Out")
+
+_SECONDS_TO_STOP = 3  # enough for the grace that tools get
 
 
 class Stream(Staged[Out]):
@@ -27,8 +32,24 @@ class Stream(Staged[Out]):
         return last_value(self).__await__()
 
     def run(self, scheduler: abc.SchedulerBase | None = None) -> Out:
-        """Blocks until the stream ends. Ctrl-C closes the request."""
-        return run_blocking(last_value(self, Flow.blocking(scheduler)))
+        """Blocks until the stream ends. Ctrl-C stops it, and puts its value in the interrupt's `partial`."""
+        return run_blocking(self, Flow.blocking(scheduler))
+
+    def __iter__(self) -> Iterator[Out]:
+        return iter(Items(self))
+
+    def __aiter__(self) -> AsyncIterator[Out]:
+        return aiter(Items(self))
+
+    if not TYPE_CHECKING:  # type checkers keep RxPY's overloads
+
+        def pipe(self, *operators):
+            piped = self
+            for apply in operators:
+                if is_uncalled(apply):
+                    raise MisuseError(f"Call {apply.__name__} to get an operator: {apply.__name__}().")
+                piped = apply(piped)
+            return piped
 
     def __repr__(self) -> str:
         return "<rxllm stream: nothing runs until you await it, run() it or subscribe>"
@@ -47,7 +68,7 @@ async def last_value(source: Observable[Out], scheduler: abc.SchedulerBase | Non
     try:
         return await drain(source, flow)
     finally:
-        await settled(flow)
+        await flow.settled()
 
 
 async def drain(source: Observable[Out], flow: Flow) -> Out:
@@ -58,27 +79,26 @@ async def drain(source: Observable[Out], flow: Flow) -> Out:
     return last[0]
 
 
-async def settled(flow: Flow) -> None:
-    """Waits until the subscription's tasks have ended."""
-    while running := [task for task in flow.tasks if not task.done()]:
-        await asyncio.wait(running)
-
-
-def run_blocking(work: Coroutine[Any, Any, Out]) -> Out:
-    """Runs a coroutine on the background loop. An interrupt cancels it, and waits for its clean-up."""
-    loop = background_loop()
+def run_blocking(source: Observable[Out], flow: Flow) -> Out:
+    """On an interrupt, the stream is asked to stop, so that listeners and the sink still see how it ended."""
     finished = threading.Event()
     tasks: list[asyncio.Task[Out]] = []
 
     def start() -> None:
-        tasks.append(loop.create_task(work))
+        tasks.append(flow.loop.create_task(last_value(source, flow)))
         tasks[0].add_done_callback(lambda _: finished.set())
 
-    loop.call_soon_threadsafe(start)
+    flow.loop.call_soon_threadsafe(start)
     try:
         finished.wait()
-    except BaseException:
-        call_soon(loop, lambda: tasks[0].cancel())
-        finished.wait(2)
+    except BaseException as interrupt:
+        try:
+            heard = flow.claims > 0
+            flow.request_stop(CTRL_C)
+            if heard and finished.wait(_SECONDS_TO_STOP) and not tasks[0].exception():
+                vars(interrupt)["partial"] = tasks[0].result()
+        finally:
+            call_soon(flow.loop, lambda: tasks[0].cancel())
+        finished.wait(_SECONDS_TO_STOP)
         raise
     return tasks[0].result()

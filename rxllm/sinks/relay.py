@@ -14,9 +14,8 @@ from rxllm.protocol.errors import ErrorInfo, StreamError
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.runtime.flow import Flow, Stop
 from rxllm.runtime.loops import call_on, resolve
+from rxllm.runtime.pull import Inbox
 from rxllm.runtime.stage import subscribe
-from rxllm.runtime.stream import settled
-from rxllm.sinks.iterate import Inbox
 from rxllm.wires.served.privacy import neutral
 
 if TYPE_CHECKING:
@@ -48,7 +47,7 @@ async def batches_of(source: Observable[Event]) -> Batches:
         raise
     finally:
         dispose()
-        await settled(flow)
+        await flow.settled()
 
 
 async def _next_batch(inbox: Inbox[Event], loop: asyncio.AbstractEventLoop) -> list[Event]:

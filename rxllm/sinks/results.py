@@ -7,12 +7,15 @@ from reactivex import Observable
 from rxllm.operators.event_target import TextEventTarget
 from rxllm.operators.listeners import with_event_target
 from rxllm.parsing.draft import Draft
-from rxllm.protocol.errors import TRUNCATED, MisuseError, StreamError
+from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError
 from rxllm.protocol.events import Event, Labelled, StepEnd, StepStart, is_outcome
 from rxllm.protocol.messages import Message
 from rxllm.runtime.stage import Out, Stage
 from rxllm.runtime.stream import Operator, Stream, operator
 
+_NO_END = ErrorInfo(
+    "truncated-stream", "No step.end reached the sink: an operator cut or filtered the stream."
+)
 _HINTS = {
     bytes: " Pipe them through pipelines.decode(wire).",
     Labelled: " After compare, use sinks.results().",
@@ -77,7 +80,7 @@ class Concluding(Stage[Event, Out]):
             )
         if self._end and not any(type(event) is StepStart for event in self._open_step):
             return self._end
-        return Draft(self._open_step).ending(error=TRUNCATED)[1]
+        return Draft(self._open_step).ending(error=_NO_END)[1]
 
 
 def message_of(end: StepEnd) -> Message:

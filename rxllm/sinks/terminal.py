@@ -8,6 +8,7 @@ from typing import TextIO
 from rxllm.protocol.events import (
     ContentEnd,
     Event,
+    LoopEnd,
     ReasoningDelta,
     RefusalDelta,
     StepEnd,
@@ -70,6 +71,8 @@ class _Printing(Concluding[Message]):
                 self._write(event.delta, self._notes, aside=True)
             case ContentEnd():
                 self._note(_describe(event.content))
+            case LoopEnd() if event.reason not in ("stop", "failed", "cancelled"):
+                self._note(f"[the loop stopped: {event.detail or event.reason}]")
             case StepEnd(retrying=True):
                 why = event.error.message if event.error else event.reason
                 self._note(
@@ -113,7 +116,7 @@ def _describe(part: Part) -> str:
         case ToolCall():
             return f"-> {part.name}({_short(dumps(part.arguments).decode())})"
         case ToolResult():
-            return f"<- {'error: ' * part.is_error}{_short(part.content)}"
+            return f"<- {part.name}{' failed' * part.is_error}: {_short(part.content)}"
         case ProviderPart(tool_name=str(name)):
             return f"-> {name}, run by the provider"
     return f"[{part.type}]" if part.type in ("image", "file") else ""

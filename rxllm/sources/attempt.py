@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ from rxllm.protocol.transport import Post, Reply
 from rxllm.runtime.stage import Producer, Stage
 from rxllm.runtime.stream import Stream
 from rxllm.sources.auth import authorized
-from rxllm.sources.http import read_error_body, send_pooled, send_with_client
+from rxllm.sources.http import pooled_session, read_error_body, send_pooled, send_with_client
 from rxllm.sources.options import ChatOptions
 from rxllm.sources.prepare import prepare
 from rxllm.sources.recording.tap import Tap
@@ -55,6 +56,7 @@ class Attempt(Producer[Event]):
         self._outcome: StepEnd | None = None
         self._keys: list[str] = []
         self._sent = self._busy = False
+        self._began: float | None = None
 
     def start(self) -> None:
         self.claim_stop(ignore)  # `decode` acts on it, but connects only once the task has begun
@@ -76,7 +78,7 @@ class Attempt(Producer[Event]):
         self._busy = True
         endpoint = self._call.models.resolve(self._call.model)
         self._connect_decoder(endpoint)
-        if self.flow.holds_requests:  # an operator that has yet to see step.start may refuse the step
+        if self.flow.holds:  # an operator that has yet to see step.start may refuse the step
             await self.flow.ready()
         if self.closed or self._outcome or self.flow.interrupt:  # stopped before it began
             if not (self.closed or self._outcome):
@@ -135,6 +137,7 @@ class Attempt(Producer[Event]):
 
     async def _send(self, endpoint: Endpoint, post: Post) -> Reply:
         if endpoint.model.transport:
+            self._began = monotonic()
             reply = await endpoint.model.transport(post)
             self._sent = True
             return reply
@@ -142,7 +145,9 @@ class Attempt(Producer[Event]):
         options = self._call.options
         connect = (options.get("timeouts") or DEFAULT_TIMEOUTS).connect
         client: Any = options.get("client")
-        self._sent = True
+        if client is None:
+            await pooled_session()  # its first use imports aiohttp, which is no part of the model's time
+        self._sent, self._began = True, monotonic()
         return await (
             send_pooled(connect, post) if client is None else send_with_client(client, connect, post)
         )
@@ -161,5 +166,6 @@ class Attempt(Producer[Event]):
                 )
             if self._post:
                 error = self._secrets(self._post).scrub_error(error)
-        self._outcome = replace(end, message=message, error=error, sent=self._sent)
+        timings = end.timings.since(self._began) if end.timings and self._began else end.timings
+        self._outcome = replace(end, message=message, error=error, timings=timings, sent=self._sent)
         return self._outcome

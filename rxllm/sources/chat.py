@@ -5,17 +5,19 @@ from typing import Any, Unpack
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
 from rxllm.operators.retry import retry_before_output
-from rxllm.operators.timeout import timeout
+from rxllm.operators.timeout import Timeouts, timeout
 from rxllm.protocol.errors import MisuseError, unknown_name
 from rxllm.protocol.events import Event
+from rxllm.protocol.limits import Limits
 from rxllm.protocol.messages import Message
+from rxllm.protocol.parts import Text
 from rxllm.protocol.reasoning import LEVELS
 from rxllm.protocol.transcript import Input, Transcript, normalize
 from rxllm.runtime.deferred import Deferred
 from rxllm.runtime.flow import Flow
 from rxllm.runtime.stream import Stream
 from rxllm.sources.attempt import DEFAULT_TIMEOUTS, Attempt, Call
-from rxllm.sources.options import ChatOptions, check_paths
+from rxllm.sources.options import ChatOptions, check_paths, unknown_option
 from rxllm.tools import as_tools
 from rxllm.wires import get_wire
 
@@ -50,17 +52,21 @@ def _attempts(call: Call, flow: Flow) -> Stream[Event]:
 
 
 def with_system(input: Input, system: str | None) -> Transcript:
-    """Puts `system` first, unless it is there already, as in a transcript from an earlier call."""
+    """Puts `system` first, in place of the one that a transcript from an earlier call begins with."""
     transcript = normalize(input)
     if not system:
         return transcript
-    first = Message.system(system)
-    return transcript if transcript.messages[:1] == (first,) else Transcript((first, *transcript))
+    messages, first = transcript.messages, Message("system", (Text(system),), from_option=True)
+    replaces = messages and (messages[0].from_option or messages[0] == Message.system(system))
+    return Transcript((first, *(messages[1:] if replaces else messages)))
 
 
 def _check(options: ChatOptions) -> None:
     for name in options.keys() - ChatOptions.__annotations__.keys():
-        raise unknown_name("option", name, ChatOptions.__annotations__)
+        raise unknown_option(name, ChatOptions.__annotations__)
+    for name, kind in (("timeouts", Timeouts), ("limits", Limits)):
+        if not isinstance(options.get(name), kind | None):
+            raise MisuseError(f"`{name}` takes {kind.__name__}(...), not {options.get(name)!r}.")
     if options.get("reasoning") not in (None, *LEVELS):
         raise unknown_name("reasoning level", options["reasoning"], LEVELS)
     check_paths(options)

@@ -4,8 +4,8 @@ from typing import Any
 
 from reactivex import Observable
 
+from rxllm.operators.misuse import require_streams
 from rxllm.operators.stopping import stoppable
-from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import Event, Labelled, StepStart
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Stream
@@ -20,8 +20,7 @@ def compare(*sources: Observable[Event] | Mapping[str, Observable[Event]]) -> St
     lanes: list[tuple[str | None, Observable[Event]]] = []
     for given in sources:
         lanes += given.items() if isinstance(given, Mapping) else [(None, given)]
-    if not lanes or not all(isinstance(source, Observable) for _, source in lanes):
-        raise MisuseError("compare takes streams, such as sources.chat(...), or a dict from label to stream.")
+    require_streams("compare", [source for _, source in lanes] or [None])
     return Stream(partial(_Comparing, lanes))
 
 

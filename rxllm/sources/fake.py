@@ -41,7 +41,7 @@ def fake(
 
     async def transport(post: Post) -> Reply:
         number = next(requests)
-        sent = normalize(loads(post.body.decode())["messages"])
+        sent = normalize(loads(post.body.decode()).get("messages", ()))
         tokens = estimate_tokens(sent)
         if context_window and tokens > context_window:
             raise StreamError(

@@ -3,6 +3,7 @@ from functools import partial
 from msgspec.structs import replace
 from reactivex import Observable
 
+from rxllm.operators.misuse import require_streams
 from rxllm.operators.stopping import stoppable
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import ContentEnd, Delta, Event, StepEnd, StepStart
@@ -20,6 +21,7 @@ def hedge(
     The one that first gives output is kept. The other is closed, and comes before it in the stream as an
     empty step with `retrying` set, so that its cost counts.
     """
+    require_streams("hedge", [first, second or first])
     if delay < 0:
         raise MisuseError(f"A hedge's delay cannot be {delay}.")
     return Stream(partial(_Hedge, first, second or first, delay))

@@ -68,7 +68,7 @@ _pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
 _imported: set[str] = set()
 
 
-async def _session() -> "aiohttp.ClientSession":
+async def pooled_session() -> "aiohttp.ClientSession":
     loop = asyncio.get_running_loop()
     if not _imported:
         _imported.add((await asyncio.to_thread(import_module, "aiohttp")).__name__)
@@ -111,7 +111,7 @@ def _client_timeout(connect: float) -> "aiohttp.ClientTimeout":
 
 
 async def send_pooled(connect_timeout: float, post: Post) -> Reply:
-    session = await _session()
+    session = await pooled_session()
     response = await session.post(
         post.url,
         data=post.body,

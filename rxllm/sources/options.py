@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict
 
 from rxllm.catalog.models import Models
 from rxllm.operators.timeout import Timeouts
-from rxllm.protocol.errors import MisuseError
+from rxllm.protocol.errors import MisuseError, unknown_name
 from rxllm.protocol.limits import Limits
 from rxllm.protocol.reasoning import ReasoningLevel
 from rxllm.tools import ToolLike
@@ -44,3 +44,19 @@ def check_paths(options: ChatOptions) -> None:
         path = options.get(name)
         if path is not None and not (path and isinstance(path, str | PathLike)):
             raise MisuseError(f"{name}= is the path of a {what}, or None, not {path!r}.")
+
+
+# What people write who know another library.
+_ELSEWHERE = {
+    "base_url": "Model(provider=..., id=..., base_url=..., api_key=...)",
+    "api_key": "Model(provider=..., id=..., api_key=...)",
+    "max_steps": "pipelines.loop(stop_when=pipelines.step_limit(...))",
+    "extra_body": "provider_options=",
+    "response_format": "output=",
+}
+
+
+def unknown_option(name: str, known: Iterable[str]) -> MisuseError:
+    if name in _ELSEWHERE:
+        return MisuseError(f"Unknown option {name!r}. Use {_ELSEWHERE[name]}.")
+    return unknown_name("option", name, known)

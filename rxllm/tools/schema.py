@@ -19,7 +19,7 @@ def schema_of(kind: Any) -> dict[str, Any]:
 
 
 def convertible(kind: Any) -> Any:
-    """msgspec cannot choose between a pydantic model and another type, so pydantic gets such a union whole."""
+    """msgspec cannot choose between a pydantic model and another type, so pydantic gets such a union."""
     if not _needs_pydantic(kind):
         return kind
     from pydantic import RootModel

@@ -45,7 +45,7 @@ def test_ctrl_c_keeps_what_arrived(server):
     with subprocess.Popen(command, **pipes) as process:
         assert process.stdout.read(6) == b"So far"
         process.send_signal(signal.SIGINT)
-        assert (process.wait(10), process.stderr.read().strip()) == (130, b"")
+        assert (process.wait(10), process.stderr.read().strip()) == (130, b"[cancelled]")
 
 
 def test_decode_prints_events_or_the_message(tmp_path, capsys):

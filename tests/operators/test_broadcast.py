@@ -5,7 +5,7 @@ import pytest
 from reactivex import operators as rx
 from reactivex.subject import Subject
 
-from rxllm import TextEventTarget, sinks, sources
+from rxllm import MisuseError, TextEventTarget, sinks, sources
 from rxllm import operators as ops
 from tests.support.bodies import answer, words
 from tests.support.server import Answer
@@ -56,3 +56,19 @@ def test_the_request_is_closed_when_everybody_has_left(server, shared):
     shared.pipe(rx.take(3), sinks.result()).run()
     assert server.requests[0].hung_up.wait(5)
     assert (result(shared).status, len(server.requests)) == ("cancelled", 1)
+
+
+def test_a_late_subscriber_does_not_need_the_first_ones_loop():
+    shared, late = sources.chat(sources.fake("Hi"), "Hi").pipe(ops.broadcast()), []
+    first = asyncio.run(acollect(shared))
+    shared.subscribe(late.append)
+    assert late == first
+
+
+async def test_blocking_the_loop_that_it_runs_on_is_refused(shared, go_on):
+    first = asyncio.ensure_future(acollect(shared))
+    await asyncio.sleep(0)
+    with pytest.raises(MisuseError, match="Await it"):
+        result(shared)
+    go_on.set()
+    await first

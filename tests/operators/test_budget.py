@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rxllm import Budget, MisuseError, Rates, Usage, pipelines, sources
+from rxllm import Budget, MisuseError, Rates, TextEventTarget, ToolSpec, Usage, pipelines, sources
 from rxllm import operators as ops
 from tests.support.bodies import words
 from tests.support.server import Answer
@@ -57,3 +57,10 @@ def test_a_loop_stops_and_keeps_the_result_of_its_last_tool(inside):
     events = collect(loop if inside else loop.pipe(limit))
     assert (events[-1].reason, events[-1].transcript[-1].content[0].content) == ("budget", "done")
     assert [end.sent for end in of_type(events, "step.end")].count(True) == 1
+
+
+def test_a_refusal_comes_before_the_request_even_behind_an_async_listener(server):
+    (target := TextEventTarget()).on("*", lambda _: asyncio.sleep(0.01))
+    big = ToolSpec("big", "x" * 1000, {})
+    source = sources.chat(server.model(), "Hi", tools=[big]).pipe(ops.with_event_target(target))
+    assert (result(source.pipe(ops.budget(Budget(tokens=100)))).reason, server.connections) == ("budget", 0)

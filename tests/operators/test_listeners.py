@@ -1,11 +1,12 @@
 import asyncio
 
 import pytest
+import reactivex
 
 from rxllm import MisuseError, TextEventTarget, sinks
 from rxllm import operators as ops
 from tests.support.bodies import answer
-from tests.support.streams import decoding, result
+from tests.support.streams import collect, decoding, result
 
 SOURCE = decoding(answer("a", "b")).pipe(ops.check_protocol())
 
@@ -68,3 +69,23 @@ def test_a_listener_that_raises_starves_nobody(listener):
     with pytest.raises(KeyError, match="a") as raised:
         SOURCE.pipe(sinks.dispatch(target)).run()
     assert (log, raised.value.partial.text) == (["a", "b"], "ab")
+
+
+def test_events_that_wait_for_an_async_listener_come_before_an_error_from_upstream():
+    first, second, log = TextEventTarget(), TextEventTarget(), []
+    first.on("text.delta", broken)
+    second.on("*", lambda event: asyncio.sleep(0, log.append(event.type)))
+    events = reactivex.from_iterable(collect(SOURCE))
+    with pytest.raises(KeyError):
+        events.pipe(ops.with_event_target(first), sinks.dispatch(second)).run()
+    assert log[-1] == "step.end"
+
+
+def test_a_listener_that_awaits_something_cancelled_does_not_hang():
+    async def listener(_):
+        raise asyncio.CancelledError
+
+    (target := TextEventTarget()).on("text.delta", listener)
+    with pytest.raises(RuntimeError, match="cancelled") as raised:
+        SOURCE.pipe(sinks.dispatch(target)).run()
+    assert raised.value.partial.text == "ab"

@@ -4,7 +4,7 @@ import threading
 import pytest
 import reactivex
 
-from rxllm import Answer, Deny, Image, Rewrite, Tool, ToolCall, sinks, sources, tool
+from rxllm import Answer, Deny, Image, MisuseError, Rewrite, Tool, ToolCall, pipelines, sinks, sources, tool
 from rxllm import operators as ops
 from rxllm.sources import fake_call
 from tests.support import server as http
@@ -218,3 +218,44 @@ def test_an_id_repeated_in_a_later_step_is_a_new_call():
     events = collect(reactivex.concat(step, step).pipe(ops.run_tools([double])))
     first, second = (event.call_id for event in of_type(events, "tool.start"))
     assert (first, second != first, results(events)) == ("call_0", True, [(False, "2")] * 2)
+
+
+def test_running_tools_twice_is_refused():
+    call = fake_call("double", n=1)
+    for source in (pipelines.loop(sources.fake(call), "Hi", tools=[double]), running(call, [double])):
+        for between in ([], [ops.broadcast()]):
+            with pytest.raises(MisuseError, match="would run twice"):
+                collect(source.pipe(*between, ops.run_tools([double])))
+
+
+def test_a_retry_before_a_broadcast_does_not_repeat_a_whole_call(server):
+    server.answer(http.Answer(OPENING + block(0, TOOL, {"partial_json": '{"n":1}'}), then="close"))
+    collect(sources.chat(server.model("anthropic"), "Hi").pipe(ops.retry(delay=0), ops.broadcast()))
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("hook", ["before_tool", "after_tool"])
+async def test_a_hook_that_waits_does_not_defeat_a_cancellation(hook):
+    cancel, release = threading.Event(), threading.Event()
+
+    def ask_a_person(call):
+        cancel.set()
+        release.wait(5)
+
+    async def wait_for_ever(call, result):
+        cancel.set()
+        await asyncio.Event().wait()
+
+    options = {hook: ask_a_person if hook == "before_tool" else wait_for_ever}
+    source = running([fake_call("double", n=1)], [double], grace=0, **options)
+    [(failed, _)] = results(await acollect(source.pipe(ops.cancel_on(cancel))))
+    release.set()
+    assert failed
+
+
+def test_a_sequential_tool_does_not_start_beside_one_that_timed_out():
+    release = threading.Event()
+    stuck = Tool(lambda n: release.wait(5), name="stuck", sequential=True, timeout=0.01)
+    first, second = results(collect(running([fake_call("stuck", n=n) for n in (1, 2)], [stuck], grace=0)))
+    release.set()
+    assert ("timed out after" in first[1], "was not run" in second[1]) == (True, True)

@@ -8,7 +8,18 @@ import reactivex
 from reactivex.subject import Subject
 from reactivex.testing import ReactiveTest, TestScheduler
 
-from rxllm import ContentStart, ErrorInfo, MisuseError, StepStart, TextDelta, Usage, pipelines, sources
+from rxllm import (
+    Budget,
+    ContentStart,
+    ErrorInfo,
+    MisuseError,
+    StepStart,
+    TextDelta,
+    Usage,
+    pipelines,
+    sinks,
+    sources,
+)
 from rxllm import operators as ops
 from tests.support.bodies import answer, call, words
 from tests.support.server import Answer
@@ -131,3 +142,20 @@ def test_timeouts_in_virtual_time(limits, at, text, why):
     end = last.value.value
     assert (last.time, end.error.kind, end.message.text, completion.value.kind) == (at, "timeout", text, "C")
     assert why in end.error.message
+
+
+def test_a_stop_is_heard_after_our_own_source_has_left():
+    silent = reactivex.concat(reactivex.of(StepStart()), reactivex.never())
+    failing = sources.chat(sources.fake(ErrorInfo("auth", "No")), "Hi")
+    for source in (failing.pipe(ops.fallback(silent)), reactivex.concat(steps(5), silent)):
+        assert result(source.pipe(ops.timeout(total=0.2))).error.kind == "timeout"
+    assert (
+        result(reactivex.concat(steps(5), reactivex.never()).pipe(ops.timeout(total=0.2))).status
+        == "completed"
+    )
+
+
+@pytest.mark.parametrize("operator", [ops.accumulate_cost(), ops.budget(Budget(tokens=5))])
+def test_what_cannot_work_after_compare_is_refused(operator):
+    with pytest.raises(MisuseError, match="after compare"):
+        sources.compare(steps(5)).pipe(operator, sinks.results()).run()

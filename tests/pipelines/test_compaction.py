@@ -1,5 +1,9 @@
 from itertools import count
 
+import pytest
+from reactivex import operators as rx
+from reactivex.subject import Subject
+
 from rxllm import ErrorInfo, Message, Rates, estimate_tokens, pipelines, sinks, sources
 from rxllm import operators as ops
 from rxllm.pipelines import Compaction
@@ -113,3 +117,16 @@ def test_one_output_larger_than_the_window_is_cut_and_says_so():
     events = collect(agent(steps=1, window=150, compact=True))
     assert events[-1].reason == "stop"
     assert "were cut here" in of_type(events, "step.start")[-1].input[-1].content[0].content
+
+
+@pytest.mark.parametrize("at", range(12))
+def test_a_cancellation_at_any_point_keeps_the_history(at):
+    signal, seen = Subject(), count()
+    loop = pipelines.loop(sources.fake("One two.", context_window=2000), [*HISTORY, "Hi"], compact=True)
+    trigger = rx.do_action(lambda _: next(seen) == at and signal.on_next(None))
+    events = collect(loop.pipe(ops.cancel_on(signal), trigger))
+    assert (events[-1].reason, events[-2].status, len(events[-1].transcript)) == (
+        "cancelled",
+        "cancelled",
+        41,
+    )

@@ -1,4 +1,5 @@
 import asyncio
+import signal
 import threading
 
 import pytest
@@ -160,3 +161,33 @@ def test_mistakes_raise_at_once():
         pipelines.loop(forever(), "Hi", stop_when=5)
     with pytest.raises(MisuseError, match="'before_tool'"):
         pipelines.loop(forever(), "Hi", before_tools=print)
+
+
+def test_a_new_system_prompt_replaces_the_last():
+    transcript = [Message.system("Mine.")]
+    for day in ("Monday", "Tuesday"):
+        transcript = (
+            pipelines.loop(sources.fake("Hi"), [*transcript, "Hi"], system=day).pipe(sinks.transcript()).run()
+        )
+    assert transcript.system == "Tuesday\n\nMine."
+
+
+def test_a_timeout_between_steps_fails_the_loop_even_while_prepare_step_waits():
+    async def prepare(state):
+        if state.steps:
+            await asyncio.Event().wait()
+
+    events = collect(
+        pipelines.loop(forever(), "Hi", tools=[echo], prepare_step=prepare).pipe(ops.timeout(total=0.5))
+    )
+    assert (events[-2].error.kind, events[-2].sent, len(events[-1].transcript)) == ("timeout", False, 3)
+
+
+def test_ctrl_c_keeps_the_transcript():
+    def echo(a: int):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return a
+
+    with pytest.raises(KeyboardInterrupt) as raised:
+        pipelines.loop(forever(delay=0.05), "Hi", tools=[echo]).pipe(sinks.transcript()).run()
+    assert raised.value.partial[2].tool_results[0].content == "1"

@@ -113,3 +113,7 @@ def test_a_file_saved_by_an_editor_loads(encoding):
 def test_a_bad_file_is_refused_with_the_cause(text, message):
     with pytest.raises(MisuseError, match=message):
         Transcript.from_json(text)
+
+
+def test_the_constructors_take_loose_input():
+    assert Transcript(["Hi"]) == Transcript((Message("user", "Hi"),)) == Transcript((Message.user("Hi"),))

@@ -18,7 +18,7 @@ def test_the_answer_is_apart_from_the_notes():
     model = sources.fake(*script, rates=Rates(input=1, output=1))
     assert printed(pipelines.loop(model, "Hi", tools=[add]).pipe(ops.accumulate_cost())) == (
         "It is 2.\n",
-        'Hm.\n-> add({"a":1})\n[1,000 tokens in, 0 tokens out, $0.001000]\n<- 2\n'
+        'Hm.\n-> add({"a":1})\n[1,000 tokens in, 0 tokens out, $0.001000]\n<- add: 2\n'
         "[1,000 tokens in, 0 tokens out, $0.002000]\n",
     )
 

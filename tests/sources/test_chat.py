@@ -13,6 +13,7 @@ from reactivex import operators as rx
 from reactivex.scheduler import NewThreadScheduler
 
 from rxllm import MisuseError, Model, StreamError, Timeouts, pipelines, sinks, sources
+from rxllm import operators as ops
 from tests.support.bodies import answer, error, words
 from tests.support.server import Answer, Server
 from tests.support.streams import acollect, collect, of_type, on, result
@@ -228,3 +229,27 @@ def test_a_script_imports_nothing_heavy_and_exits_quietly(server):
     assert run.stdout == "Hi Hi\n"
     assert "Warning" not in run.stderr
     assert "Unclosed" not in run.stderr
+
+
+async def test_a_stream_can_be_iterated_directly():
+    source = sources.chat(sources.fake("Hi"), "Hello.")
+    assert (
+        [event.type async for event in source]
+        == [event.type for event in source]
+        == [e.type for e in collect(source)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("slip", "advice"),
+    [
+        (lambda chat: chat().pipe(ops.retry), r"retry\(\)"),
+        (lambda chat: chat(base_url="x"), r"Model\("),
+        (lambda chat: chat(timeouts=5), r"Timeouts\("),
+        (lambda chat: ops.budget(5), r"Budget\("),
+        (lambda chat: ops.fallback("openai/gpt-5"), r"sources\.chat\("),
+    ],
+)
+def test_common_slips_say_what_to_write(slip, advice):
+    with pytest.raises(MisuseError, match=advice):
+        slip(lambda **options: sources.chat("openai/gpt-5", "Hi", **options))

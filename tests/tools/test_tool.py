@@ -143,3 +143,24 @@ def test_an_explicit_schema_is_compiled_once_and_fetches_nothing(server):
 def test_mistakes(tools, why):
     with pytest.raises(MisuseError, match=why):
         as_tools(tools)
+
+
+@dataclass
+class Checked:
+    n: int
+
+    def __post_init__(self):
+        raise KeyError(self.n)
+
+
+def test_unions_of_models_tuples_and_validators_that_raise():
+    @tool
+    def pack(item: Size | Box | str, corner: tuple[int, bool] = (0, True), checked: Checked | None = None):
+        pass
+
+    assert pack.keywords({"item": {"width": 1}, "corner": ["2", "false"]}) == {
+        "item": Size(width=1),
+        "corner": (2, False),
+    }
+    with pytest.raises(InvalidValueError, match="KeyError"):
+        pack.keywords({"item": "a", "checked": {"n": 1}})

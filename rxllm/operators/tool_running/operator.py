@@ -5,7 +5,8 @@ from typing import TypedDict, Unpack
 
 from reactivex import Observable
 
-from rxllm.operators.stopping import refuse_repetition, stoppable
+from rxllm.operators.misuse import refuse_repetition
+from rxllm.operators.stopping import stoppable
 from rxllm.operators.tool_running.fresh_ids import with_fresh_ids
 from rxllm.operators.tool_running.runner import NOT_STARTED, Runner, ToolMemory, ToolRun, ToolSettings
 from rxllm.parsing.call_tracker import CUT_OFF

@@ -89,6 +89,7 @@ class Runner:
             flow,
             emit,
         )
+        self._asking = asyncio.Lock()
         self._slots = asyncio.Semaphore(settings.max_concurrency)
         self.tasks: dict[ToolRun, asyncio.Task[None]] = {}
         self._barrier: list[asyncio.Task[None]] = []  # the latest call that must run alone, if any
@@ -172,8 +173,7 @@ class Runner:
         if isinstance(tool, Tool):
             arguments = tool.validator.checked(arguments)
         # The hook sees what would really run, in a copy, so that the message stays as the model wrote it.
-        hook = self._settings.before_tool
-        match await maybe_await(hook(replace(call, arguments=arguments))) if hook else None:
+        match await self._decision(replace(call, arguments=arguments)):
             case None | True:
                 pass
             case False:
@@ -203,6 +203,18 @@ class Runner:
             run.state = "running"
             self._emit(ToolStart(call.id))
             return await self._supervise(run, call, tool, keywords)
+
+    async def _decision(self, call: ToolCall) -> object:
+        hook = self._settings.before_tool
+        if hook is None or is_async(hook):
+            return hook and await maybe_await(hook(call))
+        async with self._asking:  # it may be waiting for a person, so off the loop and one at a time
+            worker = Worker("rxllm-hook")
+            try:
+                decision = await worker.call(partial(hook, call))
+            finally:
+                worker.close()
+        return await maybe_await(decision)
 
     async def _supervise(
         self, run: ToolRun, call: ToolCall, tool: Tool, keywords: dict[str, Any]

@@ -10,27 +10,26 @@ from reactivex import Observable
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
 from rxllm.operators.cost import RunningCost
+from rxllm.operators.misuse import refuse_repetition
 from rxllm.operators.pricing import context_window_of, load_prices
-from rxllm.operators.stopping import refuse_repetition
 from rxllm.operators.tool_running.invoke import maybe_await
 from rxllm.operators.tool_running.operator import ToolOptions, running_tools
 from rxllm.operators.tool_running.runner import ToolMemory, ToolSettings
 from rxllm.pipelines.agent.compaction import Compaction, as_compaction, cleared_step, summary_in
 from rxllm.pipelines.agent.conditions import Condition, LoopState, StopCondition, any_of
 from rxllm.pipelines.agent.shrinking import Plan, passages
-from rxllm.protocol.errors import MisuseError, unknown_name
+from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import ContentEnd, Event, LoopEnd, StepEnd, StepStart
-from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import ToolResult
 from rxllm.protocol.tokens import estimate_tokens
-from rxllm.protocol.transcript import Input, Transcript, normalize
+from rxllm.protocol.transcript import Input, Transcript
 from rxllm.protocol.turns import turn_of
 from rxllm.runtime.flow import Stop
 from rxllm.runtime.forward import forward
 from rxllm.runtime.stage import Producer
 from rxllm.runtime.stream import Stream
 from rxllm.sources.chat import chat, with_system
-from rxllm.sources.options import ChatOptions
+from rxllm.sources.options import ChatOptions, unknown_option
 from rxllm.tools.tool import as_tools, spec_of
 
 EachStep = Sequence[Callable[[Observable[Event]], Observable[Event]]]
@@ -63,27 +62,23 @@ def loop(
     """
     given: dict[str, Any] = dict(options)
     for name in given.keys() - LoopOptions.__annotations__.keys():
-        raise unknown_name(
-            "option", name, [*LoopOptions.__annotations__, "stop_when", "each_step", "compact"]
-        )
+        raise unknown_option(name, [*LoopOptions.__annotations__, "stop_when", "each_step", "compact"])
     settings = ToolSettings(
         **{name: given.pop(name) for name in ToolOptions.__annotations__ if name in given}
     )
-    system = given.pop("system", None)
-    transcript = with_system(input, system)
+    transcript = with_system(input, given.pop("system", None))
     given["tools"] = as_tools(given.get("tools") or ())
     chat(model, transcript, **given)  # so that a mistake raises here, and not on subscription
+    if callable(each_step):
+        raise MisuseError("`each_step` is a list of operators, even of one.")
     compaction = Compaction() if compact is True else compact or None
-    recipe = _Recipe(
-        model, system, given, settings, any_of(stop_when), tuple(each_step), prepare_step, compaction
-    )
+    recipe = _Recipe(model, given, settings, any_of(stop_when), tuple(each_step), prepare_step, compaction)
     return Stream(partial(_Loop, recipe, transcript))
 
 
 @dataclass(frozen=True)
 class _Recipe:
     model: str | Model
-    system: str | None
     options: dict[str, Any]
     settings: ToolSettings
     stop_when: StopCondition
@@ -152,14 +147,7 @@ class _Loop(Producer[Event]):
         if not isinstance(changes, Mapping | None):
             raise MisuseError(f"prepare_step returns None or a dict of changes, not {changes!r}.")
         options = {**recipe.options, **(changes or {})}
-        messages = normalize(options.pop("messages", self._context))
-        if (
-            "system" in options
-            and recipe.system
-            and messages.messages[:1] == (Message.system(recipe.system),)
-        ):
-            messages = messages[1:]
-        messages = with_system(messages, options.pop("system", None))
+        messages = with_system(options.pop("messages", self._context), options.pop("system", None))
         return options.pop("model", recipe.model), messages, options
 
     async def _changes(self, prepare_step: PrepareStep) -> object:

@@ -9,6 +9,7 @@ from rxllm.parsing.machine import Machine
 from rxllm.protocol.errors import ErrorInfo, ErrorKind, unknown_name
 from rxllm.protocol.events import ContentEnd, Event, LoopEnd, Raw, StepEnd, StepStart, TextDelta
 from rxllm.protocol.parts import Part, ProviderPart, ToolResult
+from rxllm.protocol.transcript import Transcript
 
 Private = Literal["input", "transcript", "raw", "errors", "compaction"]
 
@@ -63,7 +64,7 @@ class PrivacyFilter(Machine[Event, Event]):
             return ContentEnd(event.index, self._part(event.content))
         if type(event) is LoopEnd:
             detail = event.detail if "errors" in reveal else None
-            return LoopEnd(event.reason, detail, event.transcript if "transcript" in reveal else None)
+            return LoopEnd(event.reason, detail, event.transcript if "transcript" in reveal else Transcript())
         return event
 
     def step_end(self, end: StepEnd) -> StepEnd:
