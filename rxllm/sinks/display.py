@@ -9,6 +9,7 @@ from rxllm.protocol.errors import TRUNCATED, ErrorInfo, MisuseError, missing_ext
 from rxllm.protocol.events import Event, Labelled, StepEnd, StepStart
 from rxllm.protocol.messages import Message
 from rxllm.protocol.showable import Showable, render_with
+from rxllm.runtime.flow import CTRL_C
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, operator
 from rxllm.sinks.notebook.printed import PrintedView
@@ -103,7 +104,7 @@ class _Displaying(Stage[Event | Labelled, Message | Results]):
             if label is not None:
                 self._results[label] = lane.end()
         _last = self._lanes[None].end().message if None in self._lanes else self._results
-        self._view.close(_last, interrupted)
+        self._view.close(_last, interrupted or self.flow.stop is CTRL_C)
 
     def _open_view(self) -> _View:
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
