@@ -49,7 +49,7 @@ class LocalPath(os.PathLike[str]):
     def __fspath__(self) -> str:
         written, folder = PureWindowsPath(self.text), self.folder.resolve()  # Windows knows both separators
         path = Path(os.path.realpath(folder.joinpath(*written.parts)))
-        if written.anchor or written.is_reserved() or not path.is_relative_to(folder):
+        if written.anchor or not path.is_relative_to(folder):
             raise MisuseError(f"{self.text!r} is outside the spec's folder. Give a path relative to it.")
         if self.option == "record" and path.suffix != ".jsonl":  # so that it creates no script or setting
             raise MisuseError("The name of a recording that a spec writes ends in .jsonl.")
