@@ -64,3 +64,21 @@ def test_one_huge_event_in_small_reads(measure, megabytes):
         return len((await sources.from_bytes(reads).pipe(ops.sse_decode())).data)
 
     measure("one event in 1 kB reads", f"{megabytes} MB", read, megabytes * 10**6)
+
+
+@pytest.mark.parametrize("stages", [1, 2, 3, 4])
+def test_stage_by_stage(measure, stages):
+    """Each figure includes the stages before it."""
+    reads = split(b"".join(bodies.events("anthropic", "text", 5000)), 65536)
+    operators = [ops.sse_decode(), ops.parse_wire("anthropic"), ops.track_tool_calls(), ops.assemble()]
+    name, last = [
+        ("sse_decode", "Frame"),
+        ("parse_wire", "End"),
+        ("track_tool_calls", "End"),
+        ("assemble", "StepEnd"),
+    ][stages - 1]
+
+    async def read():
+        return type(await sources.from_bytes(reads).pipe(*operators[:stages])).__name__
+
+    measure("stages, anthropic", name, read, last, 5000)

@@ -1,5 +1,6 @@
 """The README's first example beside the peers, on the default client, against the loopback server."""
 
+import aiohttp
 import pytest
 
 from benchmarks import bodies, readers
@@ -29,9 +30,31 @@ def cases():
                     yield pytest.param(name, kind, count, delivery, wire, reader, id=id, marks=marks)
 
 
+def _effort(count, delivery):
+    """Requests a round, and seconds in all. Wake-ups vary most, so paced delivery gets the longest."""
+    return 20 if count == 30 else 1, 4 if delivery == "paced" else 0.6
+
+
 @pytest.mark.parametrize(("name", "kind", "count", "delivery", "wire", "reader"), list(cases()))
 def test_peer(measure, origin, name, kind, count, delivery, wire, reader):
     read = reader(wire, kind, f"{origin}/{wire}/{kind}/{count}/{delivery}")
     events = None if kind == "tool" or count == 30 else count
     expected = bodies.expected(kind, count)
-    measure(f"{name}, {wire}", reader.__name__, read, expected, events, repeats=20 if count == 30 else 1)
+    measure(f"{name}, {wire}", reader.__name__, read, expected, events, *_effort(count, delivery))
+
+
+@pytest.mark.parametrize(("name", "kind", "count", "delivery"), [WORK[0], WORK[3], WORK[4]])
+def test_aiohttp_alone(measure, runner, origin, name, kind, count, delivery):
+    """The floor: reading the bytes, and doing nothing with them."""
+
+    async def opened():
+        return aiohttp.ClientSession()
+
+    async def read():
+        async with session.post(f"{origin}/openai-chat/{kind}/{count}/{delivery}", data=b"{}") as response:
+            return await response.read()
+
+    session, body = runner.run(opened()), b"".join(bodies.events("openai-chat", kind, count))
+    events = None if count == 30 else count
+    measure(f"{name}, openai-chat", "aiohttp alone", read, body, events, *_effort(count, delivery))
+    runner.run(session.close())

@@ -1,6 +1,7 @@
 """Streams of somebody else's bytes, to pipe into `pipelines.decode`."""
 
 import asyncio
+from collections import deque
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
@@ -9,7 +10,6 @@ from collections.abc import (
     Generator,
     Iterable,
     Iterator,
-    Sequence,
 )
 from contextlib import aclosing
 from functools import partial
@@ -32,6 +32,7 @@ T = TypeVar("T")
 Chunks = AsyncGenerator[bytes, None]
 
 _READ_BYTES = 64 * 1024
+_IN_MEMORY: tuple[type[Iterable[bytes]], ...] = (list, tuple, deque, type(iter([])), type(iter(())))
 
 
 def from_bytes(chunks: bytes | Iterable[bytes] | AsyncIterable[bytes]) -> Stream[bytes]:
@@ -41,7 +42,7 @@ def from_bytes(chunks: bytes | Iterable[bytes] | AsyncIterable[bytes]) -> Stream
     if isinstance(chunks, bytes | bytearray | memoryview):
         body = bytes(chunks)
         return from_bytes([body[at : at + _READ_BYTES] for at in range(0, len(body), _READ_BYTES)])
-    if isinstance(chunks, list | tuple):
+    if isinstance(chunks, _IN_MEMORY):
         return Stream(partial(_FromMemory, chunks))
     return Stream(partial(Pulling, partial(_chunks_of, chunks)))
 
@@ -63,7 +64,7 @@ def from_response(response: "httpx.Response") -> Stream[bytes]:
 
 
 class _FromMemory(Producer[bytes]):
-    def __init__(self, chunks: Sequence[bytes]) -> None:
+    def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks = chunks
 
     async def produce(self) -> None:
