@@ -12,6 +12,8 @@ _ERROR = re.compile(rb'"(error|detail|message)"\s*:|^error:', re.MULTILINE)
 
 def body_of(capture: bytes) -> bytes:
     """The body, without the headers that `curl -i` saves."""
+    if not capture.strip():
+        raise MisuseError("The file is empty.")
     if capture.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         raise MisuseError(
             "The file is UTF-16, as PowerShell's `>` writes. Save it as UTF-8, or with `curl -o`."
