@@ -419,3 +419,14 @@ def test_arguments_that_come_before_their_item_is_announced():
     )
     [call] = result(decoding(body, "openai-responses")).message.tool_calls
     assert (call.id, call.name, call.arguments) == ("c", "f", {"x": 1})
+
+
+def test_arguments_that_come_only_in_the_final_response():
+    item = {"type": "function_call", "id": "i", "call_id": "c", "name": "f", "arguments": ""}
+    body = sse(
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": "response.completed", "response": {"output": [item | {"arguments": '{"x":1}'}]}},
+    )
+    assert [call.arguments for call in result(decoding(body, "openai-responses")).message.tool_calls] == [
+        {"x": 1}
+    ]

@@ -69,6 +69,7 @@ class CallItem(Item):
         super().__init__(put, key, fields)
         self._pieces: list[str] = []
         self._announced = False
+        self._done_empty = False  # then its arguments may still come, and it must not run without them
 
     def begin(self) -> None:
         self.add(_arguments(self.fields))
@@ -76,7 +77,7 @@ class CallItem(Item):
             self._announce()
 
     def add(self, arguments: str) -> None:
-        if arguments and not self.done:
+        if arguments and (not self.done or self._done_empty):
             self._pieces.append(arguments)
             if self._announced:
                 self.put(CallFragment(self.key, arguments))
@@ -104,6 +105,7 @@ class CallItem(Item):
 
     def _close(self) -> None:
         self._announce()
+        self._done_empty = not self._pieces
         labels = _picked(self.fields, "id", "namespace", "caller", "async")
         self.put(
             CallFragment(self.key, closes=self.fields.get("status") != "incomplete", provider_data=labels)
