@@ -106,8 +106,8 @@ class _Framing(Stage[bytes, Frame | End]):
 
     def start(self) -> None:
         self.claim_stop(self._stop)
+        self.connect()  # even if stopped already, so that a source with something open gets to close it
         self._stop()
-        self.connect()
 
     def on_next(self, chunk: bytes) -> None:
         if self.closed:

@@ -60,7 +60,7 @@ def from_file(path: str | PathLike[str]) -> Stream[bytes]:
 
 def from_response(response: "httpx.Response") -> Stream[bytes]:
     """An open httpx response, sync or async, which is then closed. An error status fails the step."""
-    return Stream(partial(Pulling, partial(_body_of, response)))
+    return Stream(partial(_FromResponse, response))
 
 
 class _FromMemory(Producer[bytes]):
@@ -101,6 +101,36 @@ class Pulling(Producer[T]):
                     await self.flow.ready()
 
 
+class _FromResponse(Pulling[bytes]):
+    def __init__(self, response: Any) -> None:
+        self._response, self._is_async = response, hasattr(response.stream, "__aiter__")
+        super().__init__(self._body)
+
+    def start(self) -> None:
+        super().start()
+        if self.task:  # it may be cancelled before it has begun, so it cannot be left to do the closing
+            self.task.add_done_callback(lambda _: self.flow.spawn(self._close_response()))
+
+    async def _body(self) -> Chunks:
+        response = self._response
+        reads = response.aiter_bytes() if self._is_async else response.iter_bytes()
+        try:
+            async with aclosing(_chunks_of(reads)) as chunks:
+                if not response.is_success:
+                    body = await read_error_body(lambda: anext(chunks, b""), DEFAULT_LIMITS.error_body_bytes)
+                    raise StreamError(http_error(response.status_code, response.headers, body))
+                async for chunk in chunks:
+                    yield chunk
+        finally:
+            await self._close_response()
+
+    async def _close_response(self) -> None:
+        if self._is_async:
+            await self._response.aclose()
+        else:
+            self._response.close()
+
+
 async def _chunks_of(chunks: Iterable[bytes] | AsyncIterable[bytes]) -> Chunks:
     iterator: AsyncIterator[bytes] = (
         aiter(chunks) if isinstance(chunks, AsyncIterable) else _in_thread(chunks)
@@ -111,22 +141,6 @@ async def _chunks_of(chunks: Iterable[bytes] | AsyncIterable[bytes]) -> Chunks:
     finally:
         if close := getattr(iterator, "aclose", None):
             await close()
-
-
-async def _body_of(response: Any) -> Chunks:
-    is_async = hasattr(response.stream, "__aiter__")
-    try:
-        async with aclosing(
-            _chunks_of(response.aiter_bytes() if is_async else response.iter_bytes())
-        ) as chunks:
-            if response.is_success:
-                async for chunk in chunks:
-                    yield chunk
-            else:
-                body = await read_error_body(lambda: anext(chunks, b""), DEFAULT_LIMITS.error_body_bytes)
-                raise StreamError(http_error(response.status_code, response.headers, body))
-    finally:
-        await response.aclose() if is_async else response.close()
 
 
 async def _in_thread(chunks: Iterable[bytes]) -> Chunks:

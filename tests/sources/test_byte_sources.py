@@ -99,3 +99,12 @@ def test_a_blocking_response_and_one_already_read(server):
         assert result(sources.from_response(response).pipe(decode)).message.text == "ab"
     for response in (httpx.post(server.url), httpx.Response(200, content=BODY)):
         assert result(sources.from_response(response).pipe(decode)).message.text == "ab"
+
+
+async def test_a_response_is_closed_even_if_the_stream_was_cancelled_beforehand(server):
+    server.answer(Answer(words("a"), then="stall"))
+    (cancel := threading.Event()).set()
+    async with httpx.AsyncClient() as client:
+        response = await client.send(client.build_request("POST", server.url), stream=True)
+        [*_, end] = await acollect(sources.from_response(response).pipe(decode, ops.cancel_on(cancel)))
+        assert (end.status, response.is_closed) == ("cancelled", True)
