@@ -90,9 +90,27 @@ def test_a_growing_text_looks_as_it_would_if_parsed_whole(pieces):
 
 def test_a_growing_text_is_not_parsed_from_its_start(monkeypatch):
     parse, sizes = markdown._parser.parse, []
-    monkeypatch.setattr(markdown._parser, "parse", lambda source: sizes.append(len(source)) or parse(source))
+    monkeypatch.setattr(
+        markdown._parser, "parse", lambda source, env: sizes.append(len(source)) or parse(source, env)
+    )
     growing = markdown.Growing()
     for count in range(1, 200):
         growing.render("Paragraph.\n\n" * count)
     assert max(sizes) == 36
     assert Page(growing.render("Another")).lines == ["Another"]
+
+
+@pytest.mark.parametrize(
+    "costly",
+    ["[" * 50_000, "![" * 2000 + "]" * 2000, "|a" * 250 + "|\n" + "|-" * 250 + "|\n" + "a\n" * 260],
+    ids=["open brackets", "nested images", "missing cells"],
+)
+def test_costly_text_is_drawn_as_written(costly):
+    source = f"**<b>**\n\n{costly}"
+    expected = f'<div style="margin:8px 0;white-space:pre-wrap">**&lt;b&gt;**\n\n{costly}</div>'
+    assert markdown.render(source) == markdown.Growing().render(source) == expected
+
+
+def test_long_tables_and_many_links_are_still_markdown():
+    html = markdown.render("[a](https://example.com) [1] " * 3000 + "\n\n|a|b|\n|-|-|\n" + "|1|2|\n" * 3000)
+    assert (html.count("<a "), html.count("<td ")) == (3000, 6000)

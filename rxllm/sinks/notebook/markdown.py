@@ -1,6 +1,7 @@
 """A model's Markdown as HTML that runs nothing and loads nothing.
 
-Raw HTML stays text, an image becomes a link, and a link must be to the web.
+Raw HTML stays text, an image becomes a link, and a link must be to the web. Text that would take work
+out of proportion to its length is shown as it was written.
 """
 
 import re
@@ -9,14 +10,30 @@ from itertools import groupby
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.parser_inline import ParserInline
 from markdown_it.renderer import RendererHTML
+from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from pygments import token as syntax
 from pygments.lexers import get_lexer_by_name
 
 from rxllm.sinks.notebook import markup
-from rxllm.sinks.notebook.markup import AMBER, BLUE, GREEN, GREY, MONO, RED, RULE, VIOLET, span, text, tint
+from rxllm.sinks.notebook.markup import (
+    AMBER,
+    BLUE,
+    GREEN,
+    GREY,
+    MONO,
+    RED,
+    RULE,
+    VERBATIM,
+    VIOLET,
+    div,
+    span,
+    text,
+    tint,
+)
 
 _HEADING = "font-weight:600;line-height:1.3;margin:14px 0 6px;font-size:"
 _CELL = f"padding:5px 12px;border-style:none;border-bottom:{RULE};max-width:none;text-align:left"
@@ -56,10 +73,12 @@ _COLOURS = (
     (syntax.Generic.Deleted, RED),
 )
 _TEX = re.compile(r"\\\(.{1,500}?\\\)|\\\[\s.{1,2000}?\\\]|\$\$.{1,2000}?\$\$", re.DOTALL)
+_FREE_WORK = 5000  # tokens, or steps of looking ahead, on top of those that a text's length allows
 
 
 def render(source: str) -> str:
-    return _html(_parser.parse(source))
+    tokens = _parse(source)
+    return _as_written(source) if tokens is None else _html(tokens)
 
 
 class Growing:
@@ -72,7 +91,8 @@ class Growing:
         if not source.startswith(self._settled):
             self._settled = self._settled_html = ""
         rest = source[len(self._settled) :]
-        tokens = _parser.parse(rest)
+        if (tokens := _parse(rest)) is None:
+            return self._settled_html + _as_written(rest)
         blocks = [(at, token.map[0]) for at, token in enumerate(tokens) if token.map and not token.level]
         # Two, because half a line can look like a new block and then join the one before.
         if len(blocks) > 2:
@@ -81,6 +101,17 @@ class Growing:
             self._settled_html += _html(tokens[:at])
             tokens = tokens[at:]
         return self._settled_html + _html(tokens)
+
+
+def _parse(source: str) -> list[Token] | None:
+    try:
+        return _parser.parse(source, {"steps_left": _FREE_WORK + len(source)})
+    except _TooCostly:
+        return None
+
+
+def _as_written(source: str) -> str:
+    return div(f"{_STYLES['p']};{VERBATIM}", text(source))
 
 
 def _html(tokens: list[Token]) -> str:
@@ -117,6 +148,26 @@ def _keep_tex(state: StateInline, silent: bool) -> bool:
     return bool(formula)
 
 
+class _TooCostly(Exception):
+    pass
+
+
+def _limit_tokens(state: StateBlock, *_: object) -> bool:
+    """A table's short rows are filled out, so a few characters can make any number of cells."""
+    if len(state.tokens) > _FREE_WORK + 2 * len(state.src):
+        raise _TooCostly
+    return False
+
+
+class _LimitedInline(ParserInline):
+    def skipToken(self, state: StateInline) -> None:
+        """One step of the search for a closing bracket, which each opening one begins again."""
+        state.env["steps_left"] -= 1
+        if state.env["steps_left"] < 0:
+            raise _TooCostly
+        super().skipToken(state)
+
+
 class _Renderer(RendererHTML):
     def text(self, tokens: Sequence[Token], idx: int, *_: Any) -> str:
         return text(tokens[idx].content)
@@ -146,5 +197,8 @@ class _Parser(MarkdownIt):
 
 
 _parser = _Parser("js-default", {"html": False, "breaks": True}, renderer_cls=_Renderer)
+# Rules that can end a blockquote are also asked before each row of a table.
+_parser.block.ruler.before("table", "limit", _limit_tokens, {"alt": ["blockquote"]})
+_parser.inline = _LimitedInline()
 _parser.inline.ruler.before("escape", "tex", _keep_tex)
 _parser.disable("reference")  # it would hide a list of sources such as "[1]: https://..."
