@@ -1,8 +1,7 @@
-import re
-
 from msgspec.structs import replace
 
 from rxllm.operators.rewriting import Edit, Rewriting, Shown
+from rxllm.parsing.live_json import opens_object
 from rxllm.parsing.patterns import Patterns, as_literal_and_regex, compile_patterns
 from rxllm.parsing.redaction import Redactor
 from rxllm.parsing.rewording import Splice
@@ -12,8 +11,6 @@ from rxllm.protocol.events import ContentStart, Event, LoopEnd, Raw, StepEnd, To
 from rxllm.protocol.parts import TEXT_PARTS, Part, ToolCall
 from rxllm.protocol.transcript import Transcript
 from rxllm.runtime.stream import Operator, operator
-
-_OBJECT_WITH_KEY = re.compile(r'\s*\{\s*"')
 
 
 def redact(*patterns: Patterns, replacement: str = "[redacted]") -> Operator[Event, Event]:
@@ -109,7 +106,7 @@ class _Call(_Whole):
         # Arguments that are sent cumulatively hold each beginning of a secret, which no pattern matches.
         # So from the first sign of that, nothing more is shown until the call is settled.
         previous, self._previous = self._previous, delta
-        self._resent = delta.startswith(previous) and bool(_OBJECT_WITH_KEY.match(previous))
+        self._resent = delta.startswith(previous) and opens_object(previous)
         self._paused = self._paused or self._resent
         if not self._paused:
             self.show(self._json.feed(delta))

@@ -8,6 +8,7 @@ from threading import RLock
 from reactivex import Observable
 
 from rxllm.operators.rewriting import DELTAS, Edit, Rewriting, Shown
+from rxllm.parsing.live_json import opens_object
 from rxllm.parsing.units import UNITS, Unit, UnitCutter
 from rxllm.protocol.errors import MisuseError, unknown_name
 from rxllm.protocol.events import ContentStart, Event, StepEnd, ToolCallDelta
@@ -141,7 +142,7 @@ class _Coalescing(Rewriting):
         self.connect()
 
     def edit(self, start: ContentStart) -> Edit:
-        return _Batched(self, start)
+        return (_BatchedCall if start.content_type == "tool-call" else _Batched)(self, start)
 
     def on_next(self, event: Event) -> None:
         with self.interval.lock:
@@ -169,3 +170,17 @@ class _Batched(Shown):
             if not self._interval.running:
                 self._interval.begin()
             self.show("".join(held))
+
+
+class _BatchedCall(_Batched):
+    """Keeps the versions of cumulative arguments apart: that is how `redact` and `partial_json` know them."""
+
+    _previous = ""
+    _opened = False
+
+    def feed(self, delta: str) -> None:
+        previous, self._previous = self._previous, delta
+        if opens_object(delta) and (not self._opened or delta.startswith(previous)):
+            self._opened = True
+            self.release()
+        super().feed(delta)

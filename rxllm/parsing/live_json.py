@@ -6,6 +6,12 @@ from rxllm.parsing.json_patches import Patch
 from rxllm.parsing.partial_json import PartialJson
 
 _FENCE = re.compile(r"\s*(?:`{1,3}\w{0,8}\s*)?")
+_OBJECT_WITH_KEY = re.compile(r'\s*\{\s*"')
+
+
+def opens_object(fragment: str) -> bool:
+    """Whether it begins an object and its first key, as each version of cumulative arguments does."""
+    return bool(_OBJECT_WITH_KEY.match(fragment))
 
 
 class LiveArguments:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from rxllm import ErrorInfo, MisuseError
 from rxllm.operators.redact import redact
+from rxllm.operators.smoothing import coalesce
 from rxllm.protocol.errors import TRUNCATED
 from rxllm.protocol.events import LoopEnd, Raw, StepStart, ToolProgress, ToolStart, whole_part
 from rxllm.protocol.fragments import Annotation, End, Piece, WholePart
@@ -97,6 +98,23 @@ def test_cumulative_arguments_show_no_beginning_of_a_secret(ending):
     fragments = ['{"a": "hun', '{"a": "hunter', '{"a": "hunter2"}']
     call, deltas = arguments_through(redact("hunter2"), *fragments, ending=ending)
     assert call.arguments_text == "".join(deltas) == '{"a": "[redacted]"}'
+
+
+@pytest.mark.parametrize("ending", [None, b""])
+@pytest.mark.parametrize("lead", [[], ["{"], [" ", "{}"]])
+def test_coalescing_first_lets_no_beginning_of_a_secret_through(lead, ending):
+    def both(source):
+        return source.pipe(coalesce(60), redact("hunter2"))
+
+    fragments = [*lead, '{"a": "h', '{"a": "hun', '{"a": "hunter', '{"a": "hunter2"}']
+    call, deltas = arguments_through(both, *fragments, ending=ending)
+    assert "hun" not in repr(call) + "".join(deltas)
+    assert call.arguments_text == '{"a": "[redacted]"}'
+
+
+def test_coalescing_still_joins_nested_objects():
+    fragments = ['{"a": [', '{"b": 1},', '{"b": 2}', "]}"]
+    assert arguments_through(coalesce(60), *fragments)[1] == ['{"a": [', '{"b": 1},{"b": 2}]}']
 
 
 def test_only_changed_reasoning_loses_its_signature():
