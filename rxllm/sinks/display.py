@@ -1,17 +1,17 @@
 """Shows a stream in a notebook as it arrives. The drawing is in `notebook/`, imported on first use."""
 
-import sys
 from importlib.util import find_spec
 from typing import Any, Protocol
 
 from rxllm.parsing.draft import Draft
 from rxllm.protocol.errors import TRUNCATED, ErrorInfo, MisuseError, missing_extra
-from rxllm.protocol.events import Event, Labelled, StepEnd, StepStart
+from rxllm.protocol.events import Event, Labelled, StepEnd
 from rxllm.protocol.messages import Message
 from rxllm.protocol.showable import Showable, render_with
 from rxllm.runtime.flow import CTRL_C
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, operator
+from rxllm.sinks.notebook.kernel import notebook_shell
 from rxllm.sinks.notebook.printed import PrintedView
 from rxllm.sinks.results import Concluding, message_of
 
@@ -49,13 +49,10 @@ class _Lane(Concluding[StepEnd]):
 
     def missing_events(self, error: ErrorInfo | None) -> list[Event]:
         """What would end the open step, if there is one."""
-        if self._end and not any(type(event) is StepStart for event in self._open_step):
+        if self._closed_end():
             return []
         part_ends, end = Draft(self._open_step).ending("cancelled", error)
         return [*part_ends, end]
-
-    def end(self) -> StepEnd:
-        return self._last_end()
 
 
 class _Displaying(Stage[Event | Labelled, Message | Results]):
@@ -89,7 +86,7 @@ class _Displaying(Stage[Event | Labelled, Message | Results]):
 
     def _deliver(self) -> None:
         self._conclude(TRUNCATED)
-        self.emit(message_of(self._lanes[None].end()) if None in self._lanes else self._results)
+        self.emit(message_of(self._lanes[None].last_end()) if None in self._lanes else self._results)
 
     def _conclude(self, error: ErrorInfo | None = None, interrupted: bool = False) -> None:
         global _last
@@ -102,13 +99,12 @@ class _Displaying(Stage[Event | Labelled, Message | Results]):
                 lane.on_next(event)
                 self._view.show(label, event)
             if label is not None:
-                self._results[label] = lane.end()
-        _last = self._lanes[None].end().message if None in self._lanes else self._results
+                self._results[label] = lane.last_end()
+        _last = self._lanes[None].last_end().message if None in self._lanes else self._results
         self._view.close(_last, interrupted or self.flow.stop is CTRL_C)
 
     def _open_view(self) -> _View:
-        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-        if not hasattr(shell, "kernel"):  # IPython in a terminal has none, and shows no HTML
+        if (shell := notebook_shell()) is None:
             return PrintedView()
         if not _has_extra():
             raise missing_extra("sinks.display()", "notebook")

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rxllm.protocol.events import StepEnd
 from rxllm.protocol.usage import Cost
+from rxllm.sinks.notebook.kernel import notebook_shell
 
 _REDRAW_SECONDS, _LOG_SECONDS = 0.1, 5
 _WIDTH = 20
@@ -52,8 +53,7 @@ class ProgressBar:
     def __init__(self, wanted: bool) -> None:
         self._drawn_at, self._every, self._ending = -inf, _REDRAW_SECONDS, ""
         self._draw: Callable[[Progress], None] | None = None
-        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-        if hasattr(shell, "kernel"):
+        if (shell := notebook_shell()) is not None:
             from rxllm.sinks.notebook.cell import CellOutput
 
             cell = CellOutput(shell, "")

@@ -70,17 +70,19 @@ class Concluding(Stage[Event, Out]):
             self._open_step.append(event)
 
     def on_completed(self) -> None:
-        self.guarded(lambda: self.emit(self.conclude(self._last_end())))
+        self.guarded(lambda: self.emit(self.conclude(self.last_end())))
         self.complete()
 
-    def _last_end(self) -> StepEnd:
+    def last_end(self) -> StepEnd:
         if self._open_step and not isinstance(first := self._open_step[0], Event):
             raise MisuseError(
                 f"This sink reads events, not {type(first).__name__}.{_HINTS.get(type(first), '')}"
             )
-        if self._end and not any(type(event) is StepStart for event in self._open_step):
-            return self._end
-        return Draft(self._open_step).ending(error=_NO_END)[1]
+        return self._closed_end() or Draft(self._open_step).ending(error=_NO_END)[1]
+
+    def _closed_end(self) -> StepEnd | None:
+        """The end that was seen, unless another step has begun since."""
+        return None if any(type(event) is StepStart for event in self._open_step) else self._end
 
 
 def message_of(end: StepEnd) -> Message:
@@ -102,7 +104,7 @@ class _Results(Stage[Labelled, dict[str, StepEnd]]):
         self._lanes[item.label].on_next(item.event)
 
     def on_completed(self) -> None:
-        self.guarded(lambda: self.emit({label: lane._last_end() for label, lane in self._lanes.items()}))
+        self.guarded(lambda: self.emit({label: lane.last_end() for label, lane in self._lanes.items()}))
         self.complete()
 
 

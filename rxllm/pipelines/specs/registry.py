@@ -9,11 +9,6 @@ from rxllm import operators as ops
 from rxllm import sinks, sources
 from rxllm.operators.budget import Budget
 from rxllm.operators.decoding import decode
-from rxllm.operators.partial_json import partial_json
-from rxllm.operators.redact import redact
-from rxllm.operators.smoothing import coalesce, smooth
-from rxllm.operators.stop_at import stop_at
-from rxllm.operators.think_tags import split_think_tags
 from rxllm.pipelines.agent.compaction import Compaction
 from rxllm.pipelines.agent.conditions import cost_limit, step_limit, tool_called
 from rxllm.pipelines.agent.loop import loop
@@ -23,10 +18,6 @@ from rxllm.protocol.events import Event
 from rxllm.protocol.parts import Reasoning, Refusal, ToolCall
 from rxllm.protocol.usage import Usage
 from rxllm.runtime.naming import named, unnamed
-from rxllm.sinks.display import display
-from rxllm.sinks.rows import rows
-from rxllm.sinks.timeline import timeline
-from rxllm.sources.replay import recorded, replay
 from rxllm.tools import Tool
 
 P = ParamSpec("P")
@@ -53,42 +44,44 @@ def _by_name(*functions: Function) -> dict[str, Function]:
 
 
 FUNCTIONS: dict[Role, dict[str, Function]] = {
-    "source": _by_name(sources.chat, loop, pipe, replay, sources.compare, sources.from_file, sources.hedge),
+    "source": _by_name(
+        sources.chat, loop, pipe, sources.replay, sources.compare, sources.from_file, sources.hedge
+    ),
     "operator": _by_name(
-        coalesce,
         decode,
-        partial_json,
-        redact,
-        smooth,
-        split_think_tags,
-        stop_at,
         ops.accumulate_cost,
         ops.assemble,
         ops.broadcast,
         ops.budget,
         ops.check_protocol,
+        ops.coalesce,
         ops.fallback,
         ops.parse_wire,
+        ops.partial_json,
+        ops.redact,
         ops.retry,
         ops.run_tools,
+        ops.smooth,
         ops.snapshots,
+        ops.split_think_tags,
         ops.sse_decode,
+        ops.stop_at,
         ops.take_until_compaction,
         ops.timeout,
         ops.track_tool_calls,
     ),
     "sink": _by_name(
-        display,
-        rows,
-        timeline,
+        sinks.display,
         sinks.final_message,
         sinks.output,
         sinks.result,
         sinks.results,
+        sinks.rows,
         sinks.terminal,
+        sinks.timeline,
         sinks.transcript,
     ),
-    "model": _by_name(sources.fake, recorded),
+    "model": _by_name(sources.fake, sources.recorded),
     "condition": _by_name(cost_limit, step_limit, tool_called),
 }
 TOOLS: dict[str, Tool] = {}
