@@ -10,14 +10,13 @@ from rxllm.wires.request import Request
 
 def function_tools(request: Request) -> list[dict[str, Any]]:
     """For an API that cannot name the tool to call: the named tool is the only one on offer."""
-    named = request.tool_choice not in (None, "auto", "none", "required")
     return [
         {
             "type": "function",
             "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters},
         }
         for tool in request.tools
-        if not named or tool.name == request.tool_choice
+        if request.named_tool in (None, tool.name)
     ]
 
 

@@ -42,6 +42,14 @@ class Request(Struct, frozen=True, kw_only=True):
     prompt_cache: Literal["short", "long"] | None = None
     dialect: Mapping[str, Any] = {}
 
+    @property
+    def named_tool(self) -> str | None:
+        return None if self.tool_choice in ("auto", "none", "required") else self.tool_choice
+
+    @property
+    def forces_a_call(self) -> bool:
+        return bool(self.tools) and self.tool_choice not in (None, "auto", "none")
+
     def flags(self, dialect: type[D]) -> D:
         """The dialect flags, as the struct in which a wire declares them."""
         try:

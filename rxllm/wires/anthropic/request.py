@@ -95,8 +95,7 @@ def _thinking(request: Request, dialect: Dialect) -> Block:
     if request.reasoning == "off":
         return {"type": dialect.thinking_off}
     if dialect.thinking == "budget":
-        forces_a_call = request.tools and request.tool_choice not in (None, "auto", "none")
-        if not request.reasoning_budget or forces_a_call:  # the API refuses the two together
+        if not request.reasoning_budget or request.forces_a_call:  # the API refuses the two together
             return {}
         return {"type": "enabled", "budget_tokens": request.reasoning_budget}
     # Unless they are asked for a summary, these models send only the signature.

@@ -111,8 +111,7 @@ def _thinking(request: Request, dialect: Dialect) -> dict[str, Any]:
                 "thinking": {"type": "adaptive", "display": "summarized"},
                 "output_config": {"effort": level},
             }
-    forces_a_call = request.tools and request.tool_choice not in (None, "auto", "none")
-    if not request.reasoning_budget or forces_a_call:  # Claude refuses the two together
+    if not request.reasoning_budget or request.forces_a_call:  # Claude refuses the two together
         return {}
     return {"thinking": {"type": "enabled", "budget_tokens": request.reasoning_budget}}
 

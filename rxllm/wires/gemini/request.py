@@ -40,7 +40,7 @@ def encode(request: Request) -> HttpRequest:
         present(name=tool.name, description=tool.description or None, parametersJsonSchema=tool.parameters)
         for tool in request.tools
     ]
-    calling = _calling(request.tool_choice, dialect) if functions else None
+    calling = _calling(request, dialect) if functions else None
     body = present(
         contents=_contents(request, dialect),
         systemInstruction={"parts": [{"text": system}]} if system.strip() else None,
@@ -62,10 +62,10 @@ def encode(request: Request) -> HttpRequest:
     return HttpRequest(f"/models/{model}:streamGenerateContent?alt=sse", body)
 
 
-def _calling(choice: str | None, dialect: Dialect) -> dict[str, Any]:
+def _calling(request: Request, dialect: Dialect) -> dict[str, Any]:
     return present(
-        mode=choice and _MODES.get(choice, "ANY"),
-        allowedFunctionNames=[choice] if choice and choice not in _MODES else None,
+        mode=request.tool_choice and _MODES.get(request.tool_choice, "ANY"),
+        allowedFunctionNames=[request.named_tool] if request.named_tool else None,
         streamFunctionCallArguments=dialect.stream_arguments or None,
     )
 

@@ -83,13 +83,12 @@ def encode(request: Request) -> HttpRequest:
 def _tools(request: Request, dialect: Dialect) -> Json:
     if not request.tools:
         return {}
-    choice: Any = request.tool_choice
-    if choice in (None, "auto", "none", "required"):
-        return {"tools": function_tools(request), "tool_choice": choice}
+    if (name := request.named_tool) is None:
+        return {"tools": function_tools(request), "tool_choice": request.tool_choice}
     if not dialect.named_tool_choice:
         return {"tools": function_tools(request), "tool_choice": "required"}
     every_tool = function_tools(replace(request, tool_choice=None))
-    return {"tools": every_tool, "tool_choice": {"type": "function", "function": {"name": choice}}}
+    return {"tools": every_tool, "tool_choice": {"type": "function", "function": {"name": name}}}
 
 
 def _response_format(output: OutputSchema, dialect: Dialect) -> Json | None:

@@ -20,9 +20,7 @@ class Dialect(Struct, frozen=True, forbid_unknown_fields=True):
     encrypted_reasoning: bool | None = None
     reasoning_summary: Literal["auto", "concise", "detailed"] | None = "auto"
     store: bool | None = False
-    long_cache: str | None = (
-        None  # the `prompt_cache_retention` for prompt_cache="long"; caching is automatic
-    )
+    long_cache: str | None = None  # the `prompt_cache_retention` for prompt_cache="long"
     extra_sampling: bool = False  # `top_k`, `seed` and `stop`, which only local servers take
 
 
@@ -48,7 +46,7 @@ def encode(request: Request) -> HttpRequest:
             }
             for tool in request.tools
         ],
-        tool_choice=_tool_choice(request.tool_choice) if request.tools else None,
+        tool_choice=_tool_choice(request) if request.tools else None,
         text=request.output and {"format": _format(request.output)},
         reasoning=_reasoning(request, dialect),
         max_output_tokens=request.max_tokens and max(request.max_tokens, _FEWEST_OUTPUT_TOKENS),
@@ -61,8 +59,8 @@ def encode(request: Request) -> HttpRequest:
     return HttpRequest("/responses", body)
 
 
-def _tool_choice(choice: str | None) -> Any:
-    return choice if choice in (None, "auto", "none", "required") else {"type": "function", "name": choice}
+def _tool_choice(request: Request) -> Any:
+    return {"type": "function", "name": request.named_tool} if request.named_tool else request.tool_choice
 
 
 def _format(output: OutputSchema) -> dict[str, Any]:
