@@ -176,6 +176,10 @@ _MAKERS = (
 )
 
 _AWS_REGION = "{AWS_REGION|AWS_DEFAULT_REGION}"
+_BEDROCK_WITH_SCHEMAS = (
+    r"claude-\w+-4-[56]|qwen\.qwen3|zai\.glm|\.kimi-|minimax-m2|nemotron-nano|gemma-3-(12|27)b"
+    r"|magistral-small|ministral-3|mistral-large-3|voxtral"
+)
 
 _CLOUDS = (
     Provider(
@@ -222,8 +226,8 @@ _CLOUDS = (
                 dialect={"cache_points": False, "result_status": False},
             ),
             Rule(r"^(?!arn:|.*(claude|nova|gpt-))", wire="bedrock", reasoning_levels=()),
-            # Bedrock enforces a schema for few models, and any of them can be asked in words.
-            Rule(r"^(?!.*claude-\w+-4-[56])", wire="bedrock", dialect={"json_schema": False}),
+            # Bedrock enforces a schema for some models, and any of them can be asked in words.
+            Rule(rf"^(?!.*({_BEDROCK_WITH_SCHEMAS}))", wire="bedrock", dialect={"json_schema": False}),
         ),
     ),
     Provider(

@@ -83,7 +83,8 @@ _OPENAI = (
     Rule(_O_SERIES, max_output_tokens=100_000, reasoning_levels=LOW_TO_HIGH, sampling="never"),
     Rule(r"gpt-oss", reasoning_levels=LOW_TO_HIGH),
     Rule(r"gpt-oss", wire="ollama", dialect={"think_levels": True}),
-    Rule(r"gpt-", wire="bedrock", dialect={"thinking": "effort"}),
+    Rule(r"gpt-oss", wire="bedrock", refuses=("stop",), dialect={"thinking": "effort"}),
+    Rule(_GPT_5_ON, wire="bedrock", sampling="never", refuses=("stop",), dialect={"thinking": "object"}),
 )
 
 _GEMINI = (
@@ -103,6 +104,7 @@ _GEMINI = (
         r"gemini-2\.5-pro", wire="gemini", reasoning_levels=levels_between("minimal", "max"), min_budget=128
     ),
     Rule(r"gemini-(1|2\.0|2\.5-flash-image)", reasoning_levels=()),
+    Rule(r"gemma-", wire="gemini", dialect={"schema_with_tools": False}),
     Rule(r"gemma-[23]", wire="gemini", reasoning_levels=()),
 )
 
@@ -114,7 +116,11 @@ _OTHERS = (
         dialect={"top_k_field": "inferenceConfig.topK", "long_cache": False},
     ),
     Rule(r"amazon\.nova-2", wire="bedrock", reasoning_levels=OFF_TO_HIGH, dialect={"thinking": "nova"}),
-    Rule(r"deepseek\.r1", wire="bedrock", dialect={"reasoning_back": False}),
+    Rule(
+        r"deepseek\.r1|amazon\.nova-(micro|lite|pro|premier)",
+        wire="bedrock",
+        dialect={"reasoning_back": False},
+    ),
     Rule(r"grok-", reasoning_levels=LOW_TO_HIGH),
     Rule(r"grok-4\.3", reasoning_levels=OFF_TO_HIGH),
     Rule(r"grok-4\.7", reasoning_levels=_LOW_TO_XHIGH),

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from urllib.parse import quote
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rxllm.protocol.json import dumps
 from rxllm.protocol.messages import Message
@@ -22,19 +23,22 @@ _NOT_ON_OFFER = "This tool is not available now. Do not call it."
 
 
 class Dialect(Struct, frozen=True, forbid_unknown_fields=True):
-    # Claude takes a `budget` or, from 4.6 on, is `adaptive`; Nova 2 has its own; gpt-oss takes an `effort`.
-    thinking: Literal["budget", "adaptive", "nova", "effort"] = "budget"
+    # Claude takes a `budget` or, from 4.6 on, is `adaptive`; Nova 2 has its own; gpt-oss takes an `effort`,
+    # and other GPT models the same in an `object`.
+    thinking: Literal["budget", "adaptive", "nova", "effort", "object"] = "budget"
     top_k_field: Literal["top_k", "inferenceConfig.topK"] = "top_k"  # the second is Nova's
     cache_points: bool = True  # a model without prompt caching refuses them
     long_cache: bool = True  # it can keep a prompt for an hour
     result_status: bool = True  # only Claude and Nova take the `status` of a tool result
-    reasoning_back: bool = True  # DeepSeek-R1 refuses its own reasoning
+    reasoning_back: bool = True  # DeepSeek-R1 and Nova 1 refuse their own reasoning
     json_schema: bool = True  # if not, the system prompt asks for the output schema
     call_ids: str = _CALL_IDS
 
 
 def encode(request: Request) -> HttpRequest:
     dialect = request.flags(Dialect)
+    if dialect.thinking == "nova" and request.reasoning == "high":
+        request = _fitted_to_nova_at_high(request)
     history = from_user_first(sendable(request, "bedrock", dialect.call_ids))
     messages = ContentWriter(dialect.result_status, dialect.reasoning_back).messages(history)
     output = _output_config(request) if dialect.json_schema else None
@@ -59,6 +63,13 @@ def encode(request: Request) -> HttpRequest:
     )
     # A colon is left as it is: HTTP clients undo its escape, which would break a SigV4 signature.
     return HttpRequest(f"/model/{quote(request.model, safe=':')}/converse-stream", body)
+
+
+def _fitted_to_nova_at_high(request: Request) -> Request:
+    """At this effort Nova refuses sampling and an output limit. A limit caps the cost, so it wins."""
+    if request.max_tokens:
+        return replace(request, reasoning="medium")
+    return replace(request, temperature=None, top_p=None, top_k=None)
 
 
 def _tool_config(request: Request, history: list[Message]) -> dict[str, Any]:
@@ -100,6 +111,8 @@ def _thinking(request: Request, dialect: Dialect) -> dict[str, Any]:
             return {}
         case "effort":
             return {"reasoning_effort": "none" if level == "off" else level}
+        case "object":
+            return {"reasoning": {"effort": "none" if level == "off" else level}}
         case "nova" if level == "off":
             return {"reasoningConfig": {"type": "disabled"}}
         case "nova":

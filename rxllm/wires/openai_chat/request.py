@@ -14,7 +14,6 @@ from rxllm.wires.history import NO_OUTPUT, PLAIN_IDS, base64_of, media_type_of, 
 from rxllm.wires.media import plain_text_of
 from rxllm.wires.request import (
     HttpRequest,
-    OutputSchema,
     Request,
     cache_control,
     present,
@@ -66,7 +65,7 @@ def encode(request: Request) -> HttpRequest:
         stream=True,
         stream_options={"include_usage": True} if dialect.stream_usage else None,
         **_tools(request, dialect),
-        response_format=_response_format(request.output, dialect) if request.output else None,
+        response_format=_response_format(request, dialect),
         temperature=request.temperature,
         top_p=request.top_p,
         top_k=request.top_k,
@@ -91,10 +90,15 @@ def _tools(request: Request, dialect: Dialect) -> Json:
     return {"tools": every_tool, "tool_choice": {"type": "function", "function": {"name": name}}}
 
 
-def _response_format(output: OutputSchema, dialect: Dialect) -> Json | None:
+def _response_format(request: Request, dialect: Dialect) -> Json | None:
+    if (output := request.output) is None:
+        return None
     is_object = output.schema.get("type") == "object"
     if dialect.json_schema in ("json-object", "prompt"):
-        return {"type": "json_object"} if dialect.json_schema == "json-object" and is_object else None
+        # Alibaba refuses JSON mode together with thinking.
+        refused = dialect.reasoning_control == "enable_thinking" and request.reasoning not in (None, "off")
+        has_json_mode = dialect.json_schema == "json-object" and not refused
+        return {"type": "json_object"} if has_json_mode and is_object else None
     wanted: Json = {"name": output.name, "schema": output.schema}
     strict = dialect.json_schema == "strict" and is_object
     if strict and (closed := closed_schema(output.schema, optional_fields=False)):
