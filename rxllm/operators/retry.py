@@ -50,7 +50,10 @@ def fallback(*sources: Observable[Event], when: When = None) -> Operator[Event, 
 class _Repeating(Stage[Event, Event]):
     name: str
     passes_deltas = True
-    replaces_default_retries = False
+    source_is_ours = False  # so it is sure to act on a stop
+
+    def replaces_default_retries(self) -> bool:
+        return False
 
     def next_attempt(self, end: StepEnd, error: ErrorInfo) -> tuple[Observable[Event], float] | None:
         """The source to try next and the seconds to wait, or `None` to let the failure stand."""
@@ -104,9 +107,9 @@ class _Repeating(Stage[Event, Event]):
         repeats = self.repeats
         self._upstream = upstream = self.branch()
         upstream.repeated_by = self.name
-        upstream.retried = upstream.retried or self.replaces_default_retries
+        upstream.retried = upstream.retried or self.replaces_default_retries()
         upstream.stands_in = upstream.stands_in or source is not self.source
-        cancel = subscribe(source if type(self) is _RetryBeforeOutput else stoppable(source), self, upstream)
+        cancel = subscribe(source if self.source_is_ours else stoppable(source), self, upstream)
         if self.closed:
             cancel()
         elif repeats == self.repeats:  # or else it has already failed, and been followed
@@ -126,7 +129,9 @@ class _Retry(_Repeating):
 
     def __init__(self, max_retries: int, delay: float, max_delay: float, when: When) -> None:
         self._max_retries, self._delay, self._max_delay, self._when = max_retries, delay, max_delay, when
-        self.replaces_default_retries = type(self) is _Retry and when is None
+
+    def replaces_default_retries(self) -> bool:
+        return self._when is None and not self.source_is_ours
 
     def covers(self, end: StepEnd, error: ErrorInfo) -> bool:
         return (error.retryable or error.kind == "timeout") and (not self._when or self._when(error))
@@ -139,6 +144,8 @@ class _Retry(_Repeating):
 
 
 class _RetryBeforeOutput(_Retry):
+    source_is_ours = True
+
     def covers(self, end: StepEnd, error: ErrorInfo) -> bool:
         return error.retryable and not end.message.content
 

@@ -70,9 +70,7 @@ class Flow(PeriodicScheduler):
         self.retried: bool = parent.retried if parent else False  # `ops.retry`
         self.runs_tools: bool = parent.runs_tools if parent else False
         self.shared_out: bool = parent.shared_out if parent else False  # a broadcast
-        self.step_request: StepRequest | None = (
-            parent.step_request if parent else None
-        )  # a loop, and what it asks
+        self.step_request: StepRequest | None = parent.step_request if parent else None  # what a loop asks
         self.stands_in: bool = parent.stands_in if parent else False  # a fallback, whose first choice failed
 
     @classmethod

@@ -55,7 +55,7 @@ class Attempt(Producer[Event]):
         self._tap: Tap | None = None
         self._outcome: StepEnd | None = None
         self._keys: list[str] = []
-        self._sent = self._busy = False
+        self._sent = False
         self._began: float | None = None
 
     def start(self) -> None:
@@ -64,7 +64,7 @@ class Attempt(Producer[Event]):
 
     def cancel(self) -> None:
         # From inside an emission the read loop ends by itself, and cancelling would break the drain.
-        if not self._busy or self.task is not asyncio.current_task():
+        if self.task is not asyncio.current_task():
             super().cancel()
 
     def on_completed(self) -> None:
@@ -75,14 +75,13 @@ class Attempt(Producer[Event]):
             self.complete()
 
     async def produce(self) -> None:
-        self._busy = True
         endpoint = self._call.models.resolve(self._call.model)
         self._connect_decoder(endpoint)
         if self.flow.holds:  # an operator that has yet to see step.start may refuse the step
             await self.flow.ready()
-        if self.closed or self._outcome or self.flow.interrupt:  # stopped before it began
-            if not (self.closed or self._outcome):
-                self._body.emit(b"")  # gives the decoder its turn to act on the stop
+        if self.flow.interrupt and not self.closed:
+            self._body.emit(b"")  # gives the decoder its turn to act on the stop
+        if self.closed or self._body.closed:  # stopped before it began
             return
         try:
             await self._exchange(endpoint)

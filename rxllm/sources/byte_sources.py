@@ -109,7 +109,11 @@ class _FromResponse(Pulling[bytes]):
     def start(self) -> None:
         super().start()
         if self.task:  # it may be cancelled before it has begun, so it cannot be left to do the closing
-            self.task.add_done_callback(lambda _: self.flow.spawn(self._close_response()))
+            self.task.add_done_callback(self._close_if_unread)
+
+    def _close_if_unread(self, _: object) -> None:
+        if not self._response.is_closed:
+            self.flow.spawn(self._close_response())
 
     async def _body(self) -> Chunks:
         response = self._response
