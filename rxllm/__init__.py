@@ -5,9 +5,8 @@ from rxllm.catalog.model import Credential, Model, Provider, Route, Rule
 from rxllm.catalog.models import Models, default_models
 from rxllm.operators.budget import Budget
 from rxllm.operators.event_target import TextEventTarget
-from rxllm.operators.timeout import Timeouts
 from rxllm.pipelines.magic import load_ipython_extension
-from rxllm.pipelines.specs.places import SpecError
+from rxllm.pipelines.specs.location import SpecError
 from rxllm.protocol.errors import ErrorInfo, MisuseError, ProtocolError, RxllmError, StreamError
 from rxllm.protocol.events import (
     ContentEnd,
@@ -29,7 +28,7 @@ from rxllm.protocol.events import (
     event_from_json,
     event_to_json,
 )
-from rxllm.protocol.limits import Limits
+from rxllm.protocol.limits import Limits, Timeouts
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import (
     Citation,
@@ -48,13 +47,13 @@ from rxllm.protocol.store import Store, StreamExistsError
 from rxllm.protocol.tokens import estimate_tokens
 from rxllm.protocol.transcript import Transcript, normalize
 from rxllm.protocol.usage import Cost, Rates, Usage
+from rxllm.render.progress import Progress
+from rxllm.render.timeline import Timeline
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Stream, operator
-from rxllm.sinks.memory_store import MemoryStore
-from rxllm.sinks.progress import Progress
 from rxllm.sinks.publish import Publication
-from rxllm.sinks.redis_store import RedisStore
-from rxllm.sinks.timeline import Timeline
+from rxllm.stores.memory import MemoryStore
+from rxllm.stores.redis import RedisStore
 from rxllm.tools.output import OutputError
 from rxllm.tools.results import Answer, Deny, Rewrite
 from rxllm.tools.tool import Tool, tool

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from rxllm import __version__
 from rxllm.cli import chat, decode, demo, models, run
 from rxllm.protocol.errors import RxllmError
-from rxllm.sinks.terminal import printable
+from rxllm.render.terminal import printable
 
 _COMMANDS = (demo, chat, decode, models, run)
 

@@ -10,7 +10,7 @@ from rxllm import pipelines, sinks, sources
 from rxllm.protocol.errors import StreamError
 from rxllm.protocol.events import StepEnd
 from rxllm.protocol.json import dumps
-from rxllm.sinks.terminal import escaped_json
+from rxllm.render.terminal import escaped_json
 from rxllm.wires.capture import body_of, detect_wire
 
 

@@ -11,9 +11,9 @@ from rxllm.protocol.events import StepEnd
 from rxllm.protocol.json import dumps
 from rxllm.protocol.messages import Message
 from rxllm.protocol.transcript import Transcript
+from rxllm.render.terminal import escaped_json, printable
+from rxllm.render.timeline import Timeline
 from rxllm.sinks.display import display
-from rxllm.sinks.terminal import escaped_json, printable
-from rxllm.sinks.timeline import Timeline
 
 
 def add_arguments(parser: ArgumentParser) -> None:

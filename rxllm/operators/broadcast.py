@@ -4,7 +4,7 @@ from threading import Lock
 from reactivex import Observable
 
 from rxllm.operators.stopping import stoppable
-from rxllm.parsing.draft import Draft
+from rxllm.protocol.draft import Draft
 from rxllm.protocol.errors import TRUNCATED, MisuseError
 from rxllm.protocol.events import Event, StepEnd, StepStart
 from rxllm.runtime.flow import Flow, Stop

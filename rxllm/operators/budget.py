@@ -5,8 +5,8 @@ from threading import Lock
 from msgspec.structs import replace
 
 from rxllm.catalog import prices
+from rxllm.catalog.pricing import OwnRates, cost_of
 from rxllm.operators.misuse import after_compare
-from rxllm.operators.pricing import OwnRates, cost_of
 from rxllm.operators.stopping import Stopping
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import Delta, Event, Labelled, StepEnd, StepStart, UsageUpdate

@@ -4,12 +4,13 @@ from typing import Any
 from msgspec.structs import replace
 from reactivex import Observable
 
+from rxllm.catalog.pricing import context_window_of
 from rxllm.operators.cancel import Signalled
-from rxllm.operators.pricing import context_window_of, load_prices_ahead
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import Event, StepEnd, StepStart
 from rxllm.protocol.tokens import billed_usage
 from rxllm.runtime.flow import Stop
+from rxllm.runtime.prices import load_prices_ahead
 from rxllm.runtime.stream import Operator, operator
 
 When = Callable[[Event], bool] | Observable[Any] | None

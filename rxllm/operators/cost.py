@@ -2,11 +2,12 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
+from rxllm.catalog.pricing import OwnRates, cost_of, own_rates
 from rxllm.operators.misuse import after_compare
-from rxllm.operators.pricing import OwnRates, cost_of, load_prices_ahead, own_rates
 from rxllm.protocol.events import Event, Labelled, StepEnd, StepStart
 from rxllm.protocol.tokens import billed_usage
 from rxllm.protocol.usage import Cost
+from rxllm.runtime.prices import load_prices_ahead
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, operator
 

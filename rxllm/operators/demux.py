@@ -2,7 +2,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from rxllm.parsing.draft import Draft
+from rxllm.protocol.draft import Draft
 from rxllm.protocol.events import ContentEnd, ContentStart, Delta, Event
 from rxllm.protocol.parts import Reasoning, Refusal, Text, ToolCall
 from rxllm.runtime.promise import Promise

@@ -2,15 +2,15 @@ from msgspec.structs import replace
 
 from rxllm.operators.rewriting import Edit, Rewriting, Shown
 from rxllm.parsing.live_json import opens_object
-from rxllm.parsing.patterns import Patterns, as_literal_and_regex, compile_patterns
-from rxllm.parsing.redaction import Redactor
-from rxllm.parsing.rewording import Splice
-from rxllm.parsing.scanner import Scanner, Stretch
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import ContentStart, Event, LoopEnd, Raw, StepEnd, ToolProgress
 from rxllm.protocol.parts import TEXT_PARTS, Part, ToolCall
 from rxllm.protocol.transcript import Transcript
 from rxllm.runtime.stream import Operator, operator
+from rxllm.text.patterns import Patterns, as_literal_and_regex, compile_patterns
+from rxllm.text.redaction import Redactor
+from rxllm.text.rewording import Splice
+from rxllm.text.scanner import Scanner, Stretch
 
 
 def redact(*patterns: Patterns, replacement: str = "[redacted]") -> Operator[Event, Event]:

@@ -9,8 +9,8 @@ from reactivex import Observable
 
 from rxllm.operators.misuse import require_streams
 from rxllm.operators.stopping import stoppable
-from rxllm.parsing.draft import Draft
 from rxllm.parsing.machine import ignore
+from rxllm.protocol.draft import Draft
 from rxllm.protocol.errors import ErrorInfo, MisuseError
 from rxllm.protocol.events import Event, StepEnd, StepStart
 from rxllm.runtime.flow import Cancel
@@ -108,7 +108,7 @@ class _Repeating(Stage[Event, Event]):
         self._upstream = upstream = self.branch()
         upstream.repeated_by = self.name
         upstream.retried = upstream.retried or self.replaces_default_retries()
-        upstream.stands_in = upstream.stands_in or source is not self.source
+        upstream.is_fallback = upstream.is_fallback or source is not self.source
         cancel = subscribe(source if self.source_is_ours else stoppable(source), self, upstream)
         if self.closed:
             cancel()

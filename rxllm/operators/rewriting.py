@@ -6,7 +6,6 @@ result: it numbers the parts, and builds the step's message, and its copy in lat
 
 from msgspec.structs import replace
 
-from rxllm.parsing.rewording import Splice, reworded
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import (
     TEXT_DELTAS,
@@ -26,6 +25,7 @@ from rxllm.protocol.parts import Part, ToolCall
 from rxllm.protocol.tokens import fingerprint
 from rxllm.protocol.transcript import Transcript
 from rxllm.runtime.stage import Stage
+from rxllm.text.rewording import Splice, reworded
 
 DELTAS = frozenset((TextDelta, ReasoningDelta, RefusalDelta, ToolCallDelta))
 

@@ -9,13 +9,13 @@ from reactivex import Observable
 
 from rxllm.operators.rewriting import DELTAS, Edit, Rewriting, Shown
 from rxllm.parsing.live_json import opens_object
-from rxllm.parsing.units import UNITS, Unit, UnitCutter
 from rxllm.protocol.errors import MisuseError, unknown_name
 from rxllm.protocol.events import ContentStart, Event, StepEnd, ToolCallDelta
 from rxllm.protocol.parts import TEXT_PARTS
 from rxllm.runtime.flow import Cancel
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, Stream, operator
+from rxllm.text.units import UNITS, Unit, UnitCutter
 
 _BACKLOG = 1024  # events waiting their turn, at which the source is asked to pause
 

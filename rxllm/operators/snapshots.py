@@ -1,6 +1,6 @@
 from threading import Lock
 
-from rxllm.parsing.draft import Draft
+from rxllm.protocol.draft import Draft
 from rxllm.protocol.events import Event, StepEnd, StepStart
 from rxllm.protocol.messages import Message
 from rxllm.runtime.stage import Stage

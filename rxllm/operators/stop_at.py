@@ -2,16 +2,15 @@ from msgspec.structs import replace
 
 from rxllm.operators.rewriting import Edit, Rewriting, Shown
 from rxllm.operators.stopping import Stopping
-from rxllm.parsing.call_tracker import CUT_OFF
-from rxllm.parsing.patterns import Pattern, Patterns, as_literal, compile_patterns
-from rxllm.parsing.rewording import Splice
-from rxllm.parsing.scanner import Scanner, Stretch
 from rxllm.protocol.events import ContentStart, Event, Raw, StepEnd, StepStart, ToolProgress, ToolStart
 from rxllm.protocol.messages import Message
-from rxllm.protocol.parts import Part, Reasoning, Refusal, Text, ToolCall
+from rxllm.protocol.parts import CUT_OFF, Part, Reasoning, Refusal, Text, ToolCall
 from rxllm.protocol.transcript import Transcript
 from rxllm.runtime.flow import Stop
 from rxllm.runtime.stream import Operator, Stream, operator
+from rxllm.text.patterns import Pattern, Patterns, as_literal, compile_patterns
+from rxllm.text.rewording import Splice
+from rxllm.text.scanner import Scanner, Stretch
 
 
 def stop_at(*patterns: Patterns) -> Operator[Event, Event]:

@@ -8,7 +8,7 @@ shared stream) does not hear the request. For such a source the step is closed h
 from msgspec.structs import replace
 from reactivex import Observable
 
-from rxllm.parsing.draft import Draft
+from rxllm.protocol.draft import Draft
 from rxllm.protocol.events import ContentEnd, ContentStart, Event, LoopEnd, StepEnd, StepStart
 from rxllm.protocol.parts import TEXT_PARTS
 from rxllm.runtime.flow import Stop

@@ -1,13 +1,13 @@
 import re
 
 from rxllm.operators.rewriting import Edit, Rewriting, Shown
-from rxllm.parsing.patterns import Pattern
-from rxllm.parsing.rewording import Splice
-from rxllm.parsing.scanner import Scanner, Stretch
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import ContentStart, Event, StepStart
 from rxllm.protocol.parts import Part, Reasoning, Text
 from rxllm.runtime.stream import Operator, operator
+from rxllm.text.patterns import Pattern
+from rxllm.text.rewording import Splice
+from rxllm.text.scanner import Scanner, Stretch
 
 
 def split_think_tags(tag: str = "think", *, starts_open: bool = False) -> Operator[Event, Event]:

@@ -1,25 +1,11 @@
 from math import inf
 
-from msgspec import Struct
-
 from rxllm.operators.stopping import Stopping
 from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import ErrorInfo, MisuseError
 from rxllm.protocol.events import ContentStart, Event, Labelled, StepEnd, StepStart
 from rxllm.runtime.flow import Cancel, Stop
 from rxllm.runtime.stream import Operator, operator
-
-
-class Timeouts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Seconds that one request of `sources.chat` may take. `None` is no limit.
-
-    The defaults leave room for a model that thinks in silence for minutes.
-    """
-
-    connect: float = 30
-    first_output: float | None = 900
-    silence: float | None = 600
-    total: float | None = None
 
 
 def timeout(

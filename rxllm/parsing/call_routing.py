@@ -14,13 +14,13 @@ from rxllm.protocol.parts import ToolCall
 
 
 @dataclass(eq=False, slots=True)
-class Call:
+class TrackedCall:
     index: int | None
     wire_id: str = ""
     name: str = ""
     arguments: CallArguments = field(default_factory=CallArguments)
     provider_data: dict[str, Any] | None = None
-    echo_of: "Call | None" = None  # a finished call that this one may turn out to repeat
+    echo_of: "TrackedCall | None" = None  # a finished call that this one may turn out to repeat
     fragments: int = 0
     id: str = ""  # set once the call has been announced
     closed_by_wire: bool = False
@@ -35,11 +35,11 @@ class Call:
 
 class CallRouter:
     def __init__(self) -> None:
-        self.calls: list[Call] = []
-        self.by_index: dict[int | None, list[Call]] = {}
-        self._by_id: dict[str, list[Call]] = {}
+        self.calls: list[TrackedCall] = []
+        self.by_index: dict[int | None, list[TrackedCall]] = {}
+        self._by_id: dict[str, list[TrackedCall]] = {}
 
-    def route(self, fragment: CallFragment) -> list[Call]:
+    def route(self, fragment: CallFragment) -> list[TrackedCall]:
         """The calls that the fragment could belong to: one, unless it is ambiguous."""
         if fragment.opens:
             twins = self._by_id.get(fragment.id or "", [])
@@ -54,7 +54,7 @@ class CallRouter:
             self._label(found[0], fragment)
         return found
 
-    def _with_known_id(self, fragment: CallFragment, same_id: list[Call]) -> list[Call]:
+    def _with_known_id(self, fragment: CallFragment, same_id: list[TrackedCall]) -> list[TrackedCall]:
         fitting = [call for call in same_id if fragment.index in (call.index, None) or call.index is None]
         if not fitting:
             # A new index makes a second call that shares the id, unless this is the rest of the first.
@@ -72,7 +72,7 @@ class CallRouter:
             return [self._same_name(named[-1], fragment)]
         return [fitting[-1] if _takes_name(fitting[-1]) else self._new(fragment)]
 
-    def _with_name(self, fragment: CallFragment) -> Call:
+    def _with_name(self, fragment: CallFragment) -> TrackedCall:
         """For a fragment with a name, and either no id or a new one."""
         nearby = self._at(fragment.index)
         if not nearby:
@@ -98,13 +98,13 @@ class CallRouter:
             return self._new(fragment) if another else self._same_name(call, fragment)
         return last if _takes_name(last) and not unlabelled and not fragment.id else self._new(fragment)
 
-    def _same_name(self, call: Call, fragment: CallFragment) -> Call:
+    def _same_name(self, call: TrackedCall, fragment: CallFragment) -> TrackedCall:
         starts_over = not fragment.arguments or _opens_object(fragment)
         if call.settled or (starts_over and call.finished and not call.arguments.placeholder):
             return self._new(fragment, echo_of=call)
         return call
 
-    def _nameless(self, fragment: CallFragment, nearby: list[Call]) -> list[Call]:
+    def _nameless(self, fragment: CallFragment, nearby: list[TrackedCall]) -> list[TrackedCall]:
         if not nearby:
             # A new index opens a call whose name is late, unless another call is waiting for this text.
             unfinished = [call for call in self.calls if call.name and not call.finished]
@@ -130,18 +130,18 @@ class CallRouter:
             return [self._new(fragment, echo_of=last)]
         return [last]
 
-    def _at(self, index: int | None) -> list[Call]:
+    def _at(self, index: int | None) -> list[TrackedCall]:
         if index is None:
             return self.calls
         return self.by_index.get(index) or [call for call in self.by_index.get(None, ()) if not call.finished]
 
-    def _new(self, fragment: CallFragment, echo_of: Call | None = None) -> Call:
-        call = Call(fragment.index, echo_of=echo_of)
+    def _new(self, fragment: CallFragment, echo_of: TrackedCall | None = None) -> TrackedCall:
+        call = TrackedCall(fragment.index, echo_of=echo_of)
         self.calls.append(call)
         self.by_index.setdefault(fragment.index, []).append(call)
         return call
 
-    def _label(self, call: Call, fragment: CallFragment) -> None:
+    def _label(self, call: TrackedCall, fragment: CallFragment) -> None:
         if fragment.id:
             call.wire_id = call.wire_id or fragment.id
             if call not in (same_id := self._by_id.setdefault(fragment.id, [])):
@@ -154,12 +154,12 @@ def _opens_object(fragment: CallFragment) -> bool:
     return fragment.arguments.lstrip().startswith("{")
 
 
-def _continues(call: Call, fragment: CallFragment) -> bool:
+def _continues(call: TrackedCall, fragment: CallFragment) -> bool:
     """Whether the call is in mid-arguments, and the fragment cannot be the start of any."""
     if not fragment.arguments or _opens_object(fragment):
         return False
     return not call.finished and not call.arguments.blank
 
 
-def _takes_name(call: Call) -> bool:
+def _takes_name(call: TrackedCall) -> bool:
     return not call.settled and (not call.name or call.arguments.blank)

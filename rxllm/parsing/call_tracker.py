@@ -10,7 +10,7 @@ from hashlib import blake2b
 
 from msgspec.structs import replace
 
-from rxllm.parsing.call_routing import Call, CallRouter
+from rxllm.parsing.call_routing import CallRouter, TrackedCall
 from rxllm.parsing.machine import Machine
 from rxllm.protocol.errors import TRUNCATED, ErrorInfo
 from rxllm.protocol.fragments import (
@@ -25,12 +25,11 @@ from rxllm.protocol.fragments import (
     UsageReport,
 )
 from rxllm.protocol.limits import DEFAULT_LIMITS
-from rxllm.protocol.parts import ToolCall
+from rxllm.protocol.parts import CUT_OFF, ToolCall
 
 # An id can never change once announced, so a call without one waits this many fragments for it.
 _PATIENCE = 4
 
-CUT_OFF = "The call was cut off before the provider finished it."
 _AMBIGUOUS = "The server sent arguments that could belong to this call or to another."
 MADE_UP_ID = r"call_[0-9a-f]{20}"
 
@@ -45,9 +44,9 @@ class CallTracker(Machine[Fragment, Fragment]):
         super().__init__()
         self._max_depth = max_depth
         self._router = CallRouter()
-        self._streaming: dict[int | None, Call] = {}  # announced, open and alone at its index
-        self._held: deque[Call] = deque()  # calls that wait for an id, and those that came after them
-        self._unsettled: list[Call] = []
+        self._streaming: dict[int | None, TrackedCall] = {}  # announced, open and alone at its index
+        self._held: deque[TrackedCall] = deque()  # calls that wait for an id, and those that came after them
+        self._unsettled: list[TrackedCall] = []
         self._ids: set[str] = set()
         self._response_id = ""
         self._cut_short = False
@@ -114,7 +113,7 @@ class CallTracker(Machine[Fragment, Fragment]):
         while self._held:
             self._announce(self._held.popleft())
 
-    def _announce(self, call: Call) -> None:
+    def _announce(self, call: TrackedCall) -> None:
         call.id = call.wire_id
         while not call.id or call.id in self._ids:
             call.id = made_up_id(f"{self._response_id}/{len(self._ids)}/{call.name}/{call.id}")
@@ -124,7 +123,7 @@ class CallTracker(Machine[Fragment, Fragment]):
         for piece in call.arguments.pieces or [""]:
             self.emit(CallPiece(call.id, piece, call.name))
 
-    def _settle_sound(self, calls: list[Call]) -> None:
+    def _settle_sound(self, calls: list[TrackedCall]) -> None:
         self._release()
         for call in list(calls):
             ready = call.id and call.name and not call.settled and call.arguments.may_be_whole
@@ -150,7 +149,7 @@ class CallTracker(Machine[Fragment, Fragment]):
         self.emit(end)
         self.done()
 
-    def _is_noise(self, call: Call) -> bool:
+    def _is_noise(self, call: TrackedCall) -> bool:
         """Whether a call that was never announced is empty, or only repeats an earlier one."""
         if call.echo_of is None or call.name not in ("", call.echo_of.name):
             return not call.name
@@ -159,7 +158,7 @@ class CallTracker(Machine[Fragment, Fragment]):
         arguments = self._read(call).arguments
         return arguments is not None and arguments == self._read(call.echo_of).arguments
 
-    def _read(self, call: Call) -> ToolCall:
+    def _read(self, call: TrackedCall) -> ToolCall:
         part = call.settled or call.arguments.settle(call.id, call.name, self._max_depth)
         if call.ambiguous:
             return _invalid(part, _AMBIGUOUS)
@@ -168,7 +167,7 @@ class CallTracker(Machine[Fragment, Fragment]):
             return _invalid(part, CUT_OFF)
         return part
 
-    def _settle(self, call: Call, part: ToolCall) -> None:
+    def _settle(self, call: TrackedCall, part: ToolCall) -> None:
         call.settled = replace(part, provider_data=call.provider_data)
         self._unsettled.remove(call)
         self._streaming.pop(call.index, None)

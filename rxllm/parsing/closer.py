@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from rxllm.parsing.draft import Draft
 from rxllm.parsing.machine import Machine
+from rxllm.protocol.draft import Draft
 from rxllm.protocol.errors import TRUNCATED, ErrorInfo, MisuseError
 from rxllm.protocol.events import ContentStart, Event, LoopEnd, StepEnd, StepStart, TextDelta, is_outcome
 from rxllm.protocol.parts import TEXT_PARTS

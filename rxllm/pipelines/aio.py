@@ -8,10 +8,10 @@ from weakref import WeakKeyDictionary
 from reactivex import Observable
 
 from rxllm.protocol.errors import MisuseError, missing_extra
+from rxllm.runtime.iterables import Pulling
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Stream
 from rxllm.sinks.iterate import iterate
-from rxllm.sources.byte_sources import Pulling
 
 if TYPE_CHECKING:
     from aiostream.core import Stream as AioStream

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
+from rxllm.catalog.options import ChatOptions
 from rxllm.operators.budget import Budget
 from rxllm.operators.budget import budget as charged_to
 from rxllm.operators.cost import accumulate_cost
@@ -16,12 +17,11 @@ from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.messages import Message
 from rxllm.protocol.transcript import Input, normalize
 from rxllm.protocol.transport import Post, Reply
+from rxllm.render.progress import Progress, ProgressBar
 from rxllm.runtime.stage import Producer
 from rxllm.runtime.stream import Stream, drain
-from rxllm.sinks.progress import Progress, ProgressBar
-from rxllm.sinks.results import result
+from rxllm.sinks.result import result
 from rxllm.sources.chat import chat
-from rxllm.sources.options import ChatOptions
 from rxllm.tools import as_tools
 
 Prompts = Iterable[Input] | AsyncIterable[Input]

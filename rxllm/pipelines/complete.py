@@ -1,12 +1,12 @@
 from typing import Unpack
 
 from rxllm.catalog.model import Model
+from rxllm.catalog.options import ChatOptions
 from rxllm.protocol.messages import Message
 from rxllm.protocol.transcript import Input
 from rxllm.runtime.stream import Stream
-from rxllm.sinks.results import final_message
+from rxllm.sinks.final_message import final_message
 from rxllm.sources.chat import chat
-from rxllm.sources.options import ChatOptions
 
 
 def complete(model: str | Model, input: Input, **options: Unpack[ChatOptions]) -> Stream[Message]:

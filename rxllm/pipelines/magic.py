@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from rxllm.pipelines.pipeline import Pipeline
-from rxllm.pipelines.specs.places import SpecError
+from rxllm.pipelines.specs.location import SpecError
 from rxllm.pipelines.specs.text import looks_like_toml
 from rxllm.protocol.errors import MisuseError, StreamError
 from rxllm.sinks.display import display, last_displayed

@@ -8,9 +8,9 @@ from typing import Any, Generic, TypeVar, overload
 from reactivex import Observable
 
 from rxllm.pipelines.specs import diagram, text
-from rxllm.pipelines.specs.calls import Call, chosen_input, item_types, made, prompted, within
+from rxllm.pipelines.specs.calls import Invocation, chosen_input, item_types, made, prompted, within
 from rxllm.pipelines.specs.entries import check_fit
-from rxllm.pipelines.specs.places import Place, SpecError
+from rxllm.pipelines.specs.location import SpecError, SpecLocation
 from rxllm.pipelines.specs.reader import read_spec
 from rxllm.pipelines.specs.registry import entry_of
 from rxllm.pipelines.specs.writer import is_sink, name_of, write_entry, write_spec
@@ -94,9 +94,9 @@ class Pipeline(Generic[In, Out]):
         self: "Pipeline[Any, Any]", *operators: _Op[Any, Any], source: Source | None = None
     ) -> None: ...
     def __init__(self, *operators: Any, source: Any = None) -> None:
-        if not (source is None or callable(source) or isinstance(source, Observable | Call)):
+        if not (source is None or callable(source) or isinstance(source, Observable | Invocation)):
             raise MisuseError("`source` is a stream, or a function such as partial(sources.chat, model).")
-        if callable(source) and (call := Call.of(source)) and entry_of(call.function):
+        if callable(source) and (call := Invocation.of(source)) and entry_of(call.function):
             source = call
         parts: list[Any] = []
         for part in operators:
@@ -114,34 +114,34 @@ class Pipeline(Generic[In, Out]):
     @staticmethod
     def from_dict(spec: Mapping[str, Any]) -> "Pipeline[Any, Any]":
         """Loads a spec. A mistake in it raises `SpecError`."""
-        return _loaded(spec, Place())
+        return _loaded(spec, SpecLocation())
 
     @staticmethod
     def from_yaml(spec: str) -> "Pipeline[Any, Any]":
-        return _loaded(*text.parse_yaml(spec, Place()))
+        return _loaded(*text.parse_yaml(spec, SpecLocation()))
 
     @staticmethod
     def from_toml(spec: str) -> "Pipeline[Any, Any]":
-        return _loaded(*text.parse_toml(spec, Place()))
+        return _loaded(*text.parse_toml(spec, SpecLocation()))
 
     @staticmethod
     def from_file(path: str | PathLike[str]) -> "Pipeline[Any, Any]":
         """Loads a .yaml, .yml or .toml file. Paths in it are relative to its folder."""
         path = Path(path)
-        place = Place(str(path), path.absolute().parent)
+        location = SpecLocation(str(path), path.absolute().parent)
         if (parse := _PARSERS.get(path.suffix.lower())) is None:
-            raise place.error(f"The name of a spec file ends in {', '.join(_PARSERS)}.")
+            raise location.error(f"The name of a spec file ends in {', '.join(_PARSERS)}.")
         try:
             with path.open(encoding="utf-8-sig") as file:
                 spec = file.read(text.MAX_SIZE + 1)
         except UnicodeError:
-            raise place.error("This file is not UTF-8. Save it as UTF-8.") from None
-        return _loaded(*parse(spec, place))
+            raise location.error("This file is not UTF-8. Save it as UTF-8.") from None
+        return _loaded(*parse(spec, location))
 
     def to_dict(self) -> dict[str, Any]:
         """A spec that loads to an equal pipeline. A callback in it raises `SpecError`."""
         spec = write_spec(self._source, self._operators)
-        read_spec(spec, Place(tries_calls=False))
+        read_spec(spec, SpecLocation(tries_calls=False))
         return spec
 
     def to_yaml(self) -> str:
@@ -168,9 +168,9 @@ class Pipeline(Generic[In, Out]):
         """This pipeline if it has a sink, or else one that ends in `sink()`."""
         if self.sink_name:
             return self
-        ending: Any = Call(unnamed(sink), {})
-        if last := Call.of((self._source, *self._operators)[-1]):
-            check_fit(last, item_types(ending.function)[0], ending.name, Place() / "sink")
+        ending: Any = Invocation(unnamed(sink), {})
+        if last := Invocation.of((self._source, *self._operators)[-1]):
+            check_fit(last, item_types(ending.function)[0], ending.name, SpecLocation() / "sink")
         return Pipeline(self, ending)
 
     def stream(self, input: Input | None = None) -> Stream[Out]:
@@ -239,8 +239,8 @@ class Pipeline(Generic[In, Out]):
         return diagram.boxes(self._source, self._operators)
 
 
-def _loaded(spec: object, place: Place) -> Pipeline[Any, Any]:
-    calls: tuple[Any, list[Any]] = read_spec(spec, place)  # each is made anew for each run
+def _loaded(spec: object, location: SpecLocation) -> Pipeline[Any, Any]:
+    calls: tuple[Any, list[Any]] = read_spec(spec, location)  # each is made anew for each run
     source, operators = calls
     return Pipeline(*operators, source=source)
 
@@ -257,7 +257,7 @@ def _first(inputs: list[Input | None]) -> Input | None:
 def _checked(part: object) -> object:
     if isinstance(part, Observable):
         raise MisuseError("Give a pipeline its source by name: Pipeline(..., source=stream).")
-    if not (callable(part) or isinstance(part, Call)):
+    if not (callable(part) or isinstance(part, Invocation)):
         raise MisuseError(
             f"A pipeline is made of operators, not of a {type(part).__name__}. "
             "Load a spec with Pipeline.from_dict, from_yaml, from_toml or from_file."
@@ -270,6 +270,6 @@ def _checked(part: object) -> object:
 def _comparable(part: object) -> object:
     """Its entry in a spec. A part that has none equals only itself."""
     try:
-        return write_entry(part, Place())
+        return write_entry(part, SpecLocation())
     except SpecError:
         return part

@@ -15,3 +15,15 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 DEFAULT_LIMITS = Limits()
+
+
+class Timeouts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Seconds that one request of `sources.chat` may take. `None` is no limit.
+
+    The defaults leave room for a model that thinks in silence for minutes.
+    """
+
+    connect: float = 30
+    first_output: float | None = 900
+    silence: float | None = 600
+    total: float | None = None

@@ -122,3 +122,5 @@ TEXT_PARTS: dict[str, type[Text | Reasoning | Refusal]] = {
     "reasoning": Reasoning,
     "refusal": Refusal,
 }
+
+CUT_OFF = "The call was cut off before the provider finished it."

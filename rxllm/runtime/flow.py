@@ -71,7 +71,9 @@ class Flow(PeriodicScheduler):
         self.runs_tools: bool = parent.runs_tools if parent else False
         self.shared_out: bool = parent.shared_out if parent else False  # a broadcast
         self.step_request: StepRequest | None = parent.step_request if parent else None  # what a loop asks
-        self.stands_in: bool = parent.stands_in if parent else False  # a fallback, whose first choice failed
+        self.is_fallback: bool = (
+            parent.is_fallback if parent else False
+        )  # a fallback, whose first choice failed
 
     @classmethod
     def of(

@@ -1,11 +1,14 @@
 """Where streams end. A sink gives an observable of one value, to `await` or `.run()`."""
 
 from rxllm.runtime.naming import name_exports
+from rxllm.sinks.dispatch import dispatch
 from rxllm.sinks.display import display, last_displayed
+from rxllm.sinks.final_message import final_message
 from rxllm.sinks.iterate import iterate
 from rxllm.sinks.output import output
 from rxllm.sinks.publish import publish
-from rxllm.sinks.results import dispatch, final_message, result, results
+from rxllm.sinks.result import result
+from rxllm.sinks.results import results
 from rxllm.sinks.rows import rows
 from rxllm.sinks.serve import serve
 from rxllm.sinks.terminal import terminal

@@ -3,17 +3,17 @@
 from importlib.util import find_spec
 from typing import Any, Protocol
 
-from rxllm.parsing.draft import Draft
+from rxllm.protocol.draft import Draft
 from rxllm.protocol.errors import TRUNCATED, ErrorInfo, MisuseError, missing_extra
 from rxllm.protocol.events import Event, Labelled, StepEnd
 from rxllm.protocol.messages import Message
 from rxllm.protocol.showable import Showable, render_with
+from rxllm.render.notebook.kernel import notebook_shell
+from rxllm.render.notebook.printed import PrintedView
 from rxllm.runtime.flow import CTRL_C
+from rxllm.runtime.sink import ResultSink, message_of
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, operator
-from rxllm.sinks.notebook.kernel import notebook_shell
-from rxllm.sinks.notebook.printed import PrintedView
-from rxllm.sinks.results import Concluding, message_of
 
 
 class Results(dict[str, StepEnd], Showable):
@@ -44,7 +44,7 @@ class _View(Protocol):
     def close(self, value: Message | Results, interrupted: bool) -> None: ...
 
 
-class _Lane(Concluding[StepEnd]):
+class _Column(ResultSink[StepEnd]):
     """Follows the events of one label, to say how they ended."""
 
     def missing_events(self, error: ErrorInfo | None) -> list[Event]:
@@ -57,7 +57,7 @@ class _Lane(Concluding[StepEnd]):
 
 class _Displaying(Stage[Event | Labelled, Message | Results]):
     def start(self) -> None:
-        self._lanes: dict[str | None, _Lane] = {}
+        self._lanes: dict[str | None, _Column] = {}
         self._results = Results()
         self._view = self._open_view()
         self._concluded = False
@@ -72,7 +72,7 @@ class _Displaying(Stage[Event | Labelled, Message | Results]):
                 raise MisuseError(
                     f"sinks.display() shows events, all labelled or none, and got a {type(event).__name__}."
                 )
-            self._lanes[label] = _Lane()
+            self._lanes[label] = _Column()
         self._lanes[label].on_next(event)
         self._view.show(label, event)
 
@@ -93,7 +93,7 @@ class _Displaying(Stage[Event | Labelled, Message | Results]):
         if self._concluded:
             return
         self._concluded = True
-        self._lanes = self._lanes or {None: _Lane()}
+        self._lanes = self._lanes or {None: _Column()}
         for label, lane in self._lanes.items():
             for event in lane.missing_events(error):
                 lane.on_next(event)
@@ -108,7 +108,7 @@ class _Displaying(Stage[Event | Labelled, Message | Results]):
             return PrintedView()
         if not _has_extra():
             raise missing_extra("sinks.display()", "notebook")
-        from rxllm.sinks.notebook.live import LiveView
+        from rxllm.render.notebook.live import LiveView
 
         return LiveView(shell, self)
 
@@ -120,7 +120,7 @@ def _has_extra() -> bool:
 def _rich_repr(value: Any) -> str | None:
     if not _has_extra():
         return None
-    from rxllm.sinks.notebook.reprs import html_of
+    from rxllm.render.notebook.reprs import html_of
 
     return html_of(value)
 

@@ -2,8 +2,8 @@ from collections.abc import Mapping
 from typing import Any, TypeVar, overload
 
 from rxllm.protocol.events import Event, StepEnd
+from rxllm.runtime.sink import ResultSink, message_of
 from rxllm.runtime.stream import Operator, operator
-from rxllm.sinks.results import Concluding, message_of
 from rxllm.tools.output import read_output
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ def output(kind: Any) -> Operator[Event, Any]:
     return operator(lambda: _Validating(kind))
 
 
-class _Validating(Concluding[Any]):
+class _Validating(ResultSink[Any]):
     def __init__(self, kind: Any) -> None:
         super().__init__()
         self._kind = kind

@@ -12,11 +12,12 @@ from rxllm.operators.cancel import cancel_on
 from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.store import WRITER_GONE, Store, Writer
+from rxllm.runtime.loops import in_background
 from rxllm.runtime.promise import Promise
 from rxllm.runtime.stage import Producer
 from rxllm.runtime.stream import Operator, Stream
-from rxllm.sinks.relay import KeptAlive, Relay, batches_of, in_background, logger
-from rxllm.wires.served.privacy import Private, revealed
+from rxllm.web.privacy import Private, revealed
+from rxllm.web.relay import KeptAlive, Relay, batches_of, logger
 
 
 class Publication:
@@ -51,8 +52,8 @@ def publish(
 
 class _Publishing(Producer[Publication]):
     def __init__(self, events: Observable[Event], store: Store, id: str, reveal: frozenset[Private]) -> None:
-        from rxllm.wires.served.encoder import EventEncoder
-        from rxllm.wires.served.outgoing import Outgoing
+        from rxllm.web.encoder import EventEncoder
+        from rxllm.web.outgoing import Outgoing
 
         self._store, self._publication = store, Publication(id)
         cancellable = cancel_on(self._publication._cancelled)(events)

@@ -7,12 +7,12 @@ from reactivex import Observable
 
 from rxllm.protocol.errors import MisuseError, missing_extra, unknown_name
 from rxllm.protocol.events import Event
-from rxllm.wires.served.privacy import Private, revealed
+from rxllm.web.privacy import Private, revealed
 
 if TYPE_CHECKING:
     from starlette.responses import Response
 
-    from rxllm.wires.served.outgoing import Format
+    from rxllm.web.outgoing import Format
 
 
 def serve(
@@ -28,13 +28,13 @@ def serve(
     follows each silence of `heartbeat` seconds. The client gets no input, transcript, raw events, error
     details or compaction summaries, except those named in `reveal`.
     """
-    from rxllm.wires.served.outgoing import FORMATS
+    from rxllm.web.outgoing import FORMATS
 
     try:
         import starlette  # noqa: F401
     except ImportError:
         raise missing_extra("sinks.serve", "web") from None
-    from rxllm.sinks.response import EventStreamResponse
+    from rxllm.web.response import EventStreamResponse
 
     if format not in FORMATS:
         raise unknown_name("format", format, FORMATS)

@@ -2,8 +2,8 @@ from rxllm.protocol.events import ContentEnd, Event, LoopEnd, StepEnd, StepStart
 from rxllm.protocol.parts import ToolResult
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.turns import turn_of
+from rxllm.runtime.sink import ResultSink
 from rxllm.runtime.stream import Operator, operator
-from rxllm.sinks.results import Concluding
 
 
 def transcript(*, compacted: bool = False) -> Operator[Event, Transcript]:
@@ -14,7 +14,7 @@ def transcript(*, compacted: bool = False) -> Operator[Event, Transcript]:
     return operator(lambda: _Transcribing(compacted))
 
 
-class _Transcribing(Concluding[Transcript]):
+class _Transcribing(ResultSink[Transcript]):
     def __init__(self, compacted: bool) -> None:
         super().__init__()
         self._compacted = compacted

@@ -8,33 +8,33 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from rxllm.catalog.fitting import prepare
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import Endpoint, Models
+from rxllm.catalog.options import ChatOptions
 from rxllm.operators.decoding import decode
-from rxllm.operators.timeout import Timeouts
 from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import StreamError
 from rxllm.protocol.events import Event, StepEnd, StepStart
-from rxllm.protocol.limits import DEFAULT_LIMITS
+from rxllm.protocol.limits import DEFAULT_LIMITS, Timeouts
 from rxllm.protocol.tokens import fingerprint, tool_characters
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.transport import Post, Reply
+from rxllm.runtime.prices import load_prices
 from rxllm.runtime.stage import Producer, Stage
 from rxllm.runtime.stream import Stream
-from rxllm.sources.auth import authorized
-from rxllm.sources.http import pooled_session, read_error_body, send_pooled, send_with_client
-from rxllm.sources.options import ChatOptions
-from rxllm.sources.prepare import prepare
-from rxllm.sources.recording.tap import Tap
-from rxllm.sources.secrets import Secrets
 from rxllm.tools import spec_of
+from rxllm.transport.auth import authorized
+from rxllm.transport.http import pooled_session, read_error_body, send_pooled, send_with_client
+from rxllm.transport.recording.transport import RecordingTransport
+from rxllm.transport.secrets import Secrets
 from rxllm.wires.errors import http_error, request_id
 
 DEFAULT_TIMEOUTS = Timeouts()
 
 
 @dataclass(frozen=True)
-class Call:
+class ChatRequest:
     """What every attempt at one request shares."""
 
     models: Models
@@ -46,13 +46,13 @@ class Call:
 class Attempt(Producer[Event]):
     passes_deltas = True
 
-    def __init__(self, call: Call) -> None:
-        self._call = call
-        self._limits = call.options.get("limits") or DEFAULT_LIMITS
+    def __init__(self, request: ChatRequest) -> None:
+        self._request = request
+        self._limits = request.options.get("limits") or DEFAULT_LIMITS
         self._body: Stage[bytes, bytes] = Stage()
         self._post: Post | None = None
         self._reply: Reply | None = None
-        self._tap: Tap | None = None
+        self._recording: RecordingTransport | None = None
         self._outcome: StepEnd | None = None
         self._keys: list[str] = []
         self._sent = False
@@ -69,13 +69,13 @@ class Attempt(Producer[Event]):
 
     def on_completed(self) -> None:
         # Whoever sees the stream complete may read its files at once, so the task completes it, after them.
-        if self._tap and self.task:
+        if self._recording and self.task:
             self.cancel()
         else:
             self.complete()
 
     async def produce(self) -> None:
-        endpoint = self._call.models.resolve(self._call.model)
+        endpoint = self._request.models.resolve(self._request.model)
         self._connect_decoder(endpoint)
         if self.flow.holds:  # an operator that has yet to see step.start may refuse the step
             await self.flow.ready()
@@ -91,29 +91,29 @@ class Attempt(Producer[Event]):
                 raise
             self._body.fail(error)
         finally:
-            if opened := self._tap or self._reply:
+            if opened := self._recording or self._reply:
                 await opened.close(self._outcome)
 
     async def open_reply(self, endpoint: Endpoint) -> Reply:
-        options = self._call.options
-        post = self._post = await prepare(endpoint, self._call.transcript, options)
+        options = self._request.options
+        post = self._post = await prepare(endpoint, self._request.transcript, options, load_prices)
         if options.get("record") is None and options.get("cache") is None:
             return await self._send(endpoint, post)
-        self._tap = Tap(endpoint.model, options, self.flow)
-        return await self._tap.send(post, partial(self._send, endpoint), partial(self._secrets, post))
+        self._recording = RecordingTransport(endpoint.model, options, self.flow)
+        return await self._recording.send(post, partial(self._send, endpoint), partial(self._secrets, post))
 
     def _connect_decoder(self, endpoint: Endpoint) -> None:
-        call, model = self._call, endpoint.model
+        request, model = self._request, endpoint.model
         start = StepStart(
             model.name,
-            call.transcript,
+            request.transcript,
             provider=model.provider,
             context_window=model.context_window,
             rates=model.rates,
             price_id=endpoint.provider.price_id,
-            tool_characters=tool_characters(map(spec_of, call.options.get("tools") or ())),
+            tool_characters=tool_characters(map(spec_of, request.options.get("tools") or ())),
         )
-        raw = call.options.get("include_raw", False)
+        raw = request.options.get("include_raw", False)
         decoder = decode(endpoint.wire, include_raw=raw, limits=self._limits, start=start, amend=self.amend)
         body = self._body
         self.source = decoder(Stream(lambda: body))
@@ -141,7 +141,7 @@ class Attempt(Producer[Event]):
             self._sent = True
             return reply
         post, self._keys = await authorized(post, endpoint)
-        options = self._call.options
+        options = self._request.options
         connect = (options.get("timeouts") or DEFAULT_TIMEOUTS).connect
         client: Any = options.get("client")
         if client is None:
@@ -152,12 +152,12 @@ class Attempt(Producer[Event]):
         )
 
     def _secrets(self, post: Post) -> Secrets:
-        return Secrets(self._keys, post, self._call.options.get("client"))
+        return Secrets(self._keys, post, self._request.options.get("client"))
 
     def amend(self, end: StepEnd) -> StepEnd:
         message, error = end.message, end.error
         if end.usage:
-            message = replace(message, fingerprint=fingerprint((*self._call.transcript, message)))
+            message = replace(message, fingerprint=fingerprint((*self._request.transcript, message)))
         if error:
             if reply := self._reply:
                 error = replace(

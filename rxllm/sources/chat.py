@@ -4,11 +4,12 @@ from typing import Any, Unpack
 
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
+from rxllm.catalog.options import ChatOptions, check_paths, unknown_option
 from rxllm.operators.retry import retry_before_output
-from rxllm.operators.timeout import Timeouts, timeout
+from rxllm.operators.timeout import timeout
 from rxllm.protocol.errors import MisuseError, unknown_name
 from rxllm.protocol.events import Event
-from rxllm.protocol.limits import Limits
+from rxllm.protocol.limits import Limits, Timeouts
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import Text
 from rxllm.protocol.reasoning import LEVELS
@@ -16,8 +17,7 @@ from rxllm.protocol.transcript import Input, Transcript, normalize
 from rxllm.runtime.deferred import Deferred
 from rxllm.runtime.flow import Flow
 from rxllm.runtime.stream import Stream
-from rxllm.sources.attempt import DEFAULT_TIMEOUTS, Attempt, Call
-from rxllm.sources.options import ChatOptions, check_paths, unknown_option
+from rxllm.sources.attempt import DEFAULT_TIMEOUTS, Attempt, ChatRequest
 from rxllm.tools import as_tools
 from rxllm.wires import get_wire
 
@@ -35,12 +35,12 @@ def chat(model: str | Model, input: Input, **options: Unpack[ChatOptions]) -> St
         get_wire(chosen.wire)
     if tools := options.get("tools"):
         options["tools"] = as_tools(tools)
-    call = Call(models, chosen, with_system(input, options.get("system")), options)
+    call = ChatRequest(models, chosen, with_system(input, options.get("system")), options)
     return Deferred(partial(_attempts, call))
 
 
-def _attempts(call: Call, flow: Flow) -> Stream[Event]:
-    if flow.stands_in and flow.step_request:
+def _attempts(call: ChatRequest, flow: Flow) -> Stream[Event]:
+    if flow.is_fallback and flow.step_request:
         transcript, asked = flow.step_request
         options: Any = call.options | {name: asked.get(name) for name in ("tools", "tool_choice", "output")}
         call = replace(call, transcript=transcript, options=options)

@@ -32,7 +32,7 @@ class _Comparing(Stage[Any, Labelled]):
 
     def start(self) -> None:
         for label, source in self._lanes:
-            self.on_close(stoppable(source).attach(_Lane(self, label), self.flow).dispose)
+            self.on_close(stoppable(source).attach(_Labelling(self, label), self.flow).dispose)
 
     def label_for(self, first: Event) -> str:
         name = label = (first.model if isinstance(first, StepStart) else None) or "stream"
@@ -49,7 +49,7 @@ class _Comparing(Stage[Any, Labelled]):
             self.complete()
 
 
-class _Lane:
+class _Labelling:
     def __init__(self, merged: _Comparing, label: str | None) -> None:
         self._merged, self._label = merged, label
         self.on_error, self.on_completed = merged.on_error, merged.on_completed

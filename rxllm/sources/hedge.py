@@ -27,7 +27,7 @@ def hedge(
     return Stream(partial(_Hedge, first, second or first, delay))
 
 
-class _Lane:
+class _Contender:
     def __init__(self, race: "_Hedge", flow: Flow) -> None:
         self._race, self.flow = race, flow
         self.events: list[Event] = []
@@ -53,15 +53,15 @@ class _Lane:
 class _Hedge(Stage[Event, Event]):
     def __init__(self, first: Observable[Event], second: Observable[Event], delay: float) -> None:
         self._first, self._waiting, self._delay = first, [first, second], delay
-        self._lanes: list[_Lane] = []
-        self._winner: _Lane | None = None
+        self._lanes: list[_Contender] = []
+        self._winner: _Contender | None = None
 
     def start(self) -> None:
         self._start_next()
         if not self.closed:
             self.on_close(self.later(self._delay, self._start_next))
 
-    def claim_win(self, lane: _Lane) -> None:
+    def claim_win(self, lane: _Contender) -> None:
         if self._winner is None:
             self._winner = lane
             for other in self._lanes:
@@ -92,14 +92,14 @@ class _Hedge(Stage[Event, Event]):
     def _start_next(self) -> bool:
         if not self._waiting or (self._lanes and (self._winner or self.flow.stop)):
             return False
-        lane = _Lane(self, self.branch())
+        lane = _Contender(self, self.branch())
         lane.flow.repeated_by = "hedge"
-        lane.flow.stands_in = self.flow.stands_in or self._waiting[0] is not self._first
+        lane.flow.is_fallback = self.flow.is_fallback or self._waiting[0] is not self._first
         self._lanes.append(lane)
         self.on_close(stoppable(self._waiting.pop(0)).attach(lane, lane.flow).dispose)
         return True
 
-    def _account_for(self, loser: _Lane) -> None:
+    def _account_for(self, loser: _Contender) -> None:
         start = StepStart()
         for event in loser.events:
             if isinstance(event, StepStart):

@@ -5,9 +5,9 @@ import pytest
 
 from rxllm import Model, Models, ToolSpec, normalize
 from rxllm.catalog import prices
+from rxllm.catalog.fitting import prepare
 from rxllm.catalog.providers import PROVIDERS
 from rxllm.catalog.rules import rules_for
-from rxllm.sources.prepare import prepare
 from rxllm.wires import wire_names
 
 IDS = (

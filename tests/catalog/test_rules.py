@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from rxllm import Message, Models, Reasoning, ToolSpec, normalize
-from rxllm.sources.prepare import prepare
+from rxllm.catalog.fitting import prepare
 
 CITY = {"type": "object", "properties": {"name": {"type": "string"}}}
 NOVA_2 = "bedrock/us.amazon.nova-2-lite-v1:0"

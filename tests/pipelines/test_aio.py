@@ -11,7 +11,7 @@ from rxllm import MisuseError, pipelines, sinks, sources
 from rxllm import operators as ops
 from rxllm.pipelines.aio import aiostream_pipe, from_aiostream, to_aiostream
 from rxllm.pipelines.batch import batch
-from rxllm.sources.recording.format import read
+from rxllm.transport.recording.format import read
 from tests.support.bodies import answer, words
 from tests.support.server import Answer
 from tests.support.streams import model_answering, result, split

@@ -7,7 +7,7 @@ import pytest
 from rxllm import ErrorInfo, MisuseError, Rates, Usage, sources
 from rxllm.operators.budget import Budget
 from rxllm.pipelines.batch import batch
-from rxllm.sources.replay import recorded
+from rxllm.sources.recorded import recorded
 from tests.support.bodies import answer, words
 from tests.support.server import Answer
 

@@ -10,7 +10,7 @@ from rxllm import ErrorInfo, Message, MisuseError, Model, Rates, Stream, Timeout
 from rxllm import operators as ops
 from rxllm.pipelines.pipeline import Pipeline
 from rxllm.pipelines.specs import registry
-from rxllm.pipelines.specs.places import SpecError
+from rxllm.pipelines.specs.location import SpecError
 from rxllm.runtime.naming import named
 from tests.support.streams import collect, text_of
 

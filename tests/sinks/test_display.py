@@ -36,8 +36,8 @@ from rxllm import (
     sources,
 )
 from rxllm.protocol.events import whole_part
+from rxllm.render.notebook import live
 from rxllm.sinks.display import display, last_displayed
-from rxllm.sinks.notebook import live
 from tests.sinks.pages import Page
 
 START, BUSY = StepStart("p/m"), ErrorInfo("overloaded", "Busy.")

@@ -13,12 +13,13 @@ from reactivex.subject import ReplaySubject
 
 from rxllm import MisuseError, StreamError, TextDelta, sinks, sources
 from rxllm.protocol.store import StreamExistsError
-from rxllm.sinks import memory_store
-from rxllm.sinks.memory_store import MemoryStore
 from rxllm.sinks.publish import publish
-from rxllm.sinks.redis_store import RedisStore
 from rxllm.sinks.serve import serve
-from rxllm.sources.served import from_events, from_store
+from rxllm.sources.from_events import from_events
+from rxllm.sources.from_store import from_store
+from rxllm.stores import memory as memory_store
+from rxllm.stores.memory import MemoryStore
+from rxllm.stores.redis import RedisStore
 from tests.sinks.answers import ANSWERS
 from tests.sinks.web import Client, RedisServer, frames, payloads, step, until
 from tests.support import bodies
@@ -95,7 +96,7 @@ def test_blocking_callers_and_other_loops_share_a_store(store):
 
 @pytest.mark.parametrize("format", ["events", "ai-sdk", "openai"])
 async def test_resuming_from_every_id_loses_and_doubles_nothing(store, format, monkeypatch):
-    monkeypatch.setattr("rxllm.wires.served.openai.time", lambda: 0)
+    monkeypatch.setattr("rxllm.web.openai.time", lambda: 0)
     await published(store, ANSWERS["loop"])
     whole = frames((await reading(store, format)).body)
     assert [frame["id"] for frame in whole] == [*map(str, range(1, len(whole))), "done"]
@@ -302,7 +303,7 @@ import sys
 import reactivex
 from rxllm import ContentStart, StepStart, TextDelta
 from rxllm.sinks.publish import publish
-from rxllm.sinks.redis_store import RedisStore
+from rxllm.stores.redis import RedisStore
 
 half = reactivex.of(StepStart(), ContentStart(0, "text"), TextDelta(0, "He"))
 source = reactivex.concat(half, reactivex.never())

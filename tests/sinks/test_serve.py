@@ -10,7 +10,7 @@ from starlette.background import BackgroundTask
 from rxllm import ErrorInfo, Labelled, MisuseError, StepStart, pipelines, sources
 from rxllm import operators as ops
 from rxllm.sinks.serve import serve
-from rxllm.sources.served import from_events
+from rxllm.sources.from_events import from_events
 from tests.sinks.answers import ANSWERS, HOSTILE
 from tests.sinks.web import Client, frames, payloads, step, until
 from tests.support import bodies

@@ -12,10 +12,11 @@ from fastapi import FastAPI, Request
 from fastapi.responses import HTMLResponse
 
 from rxllm import Model, sources
-from rxllm.sinks.memory_store import MemoryStore
 from rxllm.sinks.publish import publish
 from rxllm.sinks.serve import serve
-from rxllm.sources.served import from_events, from_store
+from rxllm.sources.from_events import from_events
+from rxllm.sources.from_store import from_store
+from rxllm.stores.memory import MemoryStore
 from tests.sinks.answers import ANSWERS, HOSTILE
 from tests.sinks.web import hosting, run_node
 from tests.support import bodies

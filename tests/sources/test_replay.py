@@ -8,13 +8,14 @@ from reactivex.subject import Subject
 
 from rxllm import ErrorInfo, MisuseError, Timeouts, pipelines, sinks, sources
 from rxllm import operators as ops
-from rxllm.sources.recording import playback
-from rxllm.sources.replay import recorded, replay
+from rxllm.sources.recorded import recorded
+from rxllm.sources.replay import replay
+from rxllm.transport.recording import playback
 from tests.support.bodies import answer, calling, chunk, error, words
 from tests.support.server import Answer
 from tests.support.streams import acollect, collect, of_type, on, result, split, untimed
 
-VERSION_1 = Path(__file__).parent / "recording" / "version-1.jsonl"
+VERSION_1 = Path(__file__).parents[1] / "transport/recording" / "version-1.jsonl"
 
 
 @pytest.fixture

@@ -9,9 +9,8 @@ from rxllm.operators.misuse import refuse_repetition
 from rxllm.operators.stopping import stoppable
 from rxllm.operators.tool_running.fresh_ids import with_fresh_ids
 from rxllm.operators.tool_running.runner import NOT_STARTED, Runner, ToolMemory, ToolRun, ToolSettings
-from rxllm.parsing.call_tracker import CUT_OFF
 from rxllm.protocol.events import ContentEnd, ContentStart, Event, StepEnd, whole_part
-from rxllm.protocol.parts import ToolCall, ToolResult, ToolSpec
+from rxllm.protocol.parts import CUT_OFF, ToolCall, ToolResult, ToolSpec
 from rxllm.runtime.deferred import Deferred
 from rxllm.runtime.loops import call_on, call_soon, running_loop
 from rxllm.runtime.side_tasks import SideTasks

@@ -70,7 +70,7 @@ class ToolMemory:
     ids: set[str] = field(default_factory=set)
     repeats: RepeatDetector = field(default_factory=RepeatDetector)
     sequential_threads: deque[Worker] = field(default_factory=lambda: deque(maxlen=1))  # the latest
-    doom: str | None = None  # why a call was refused as a repeat
+    repeat_error: str | None = None  # why a call was refused as a repeat
 
 
 class Runner:
@@ -158,7 +158,7 @@ class Runner:
     async def _refusal(self, call: ToolCall, repeat: str | None) -> ToolResult | None:
         allow = self._settings.allow_repeat
         if repeat and not (allow and await maybe_await(allow(call))):
-            self._memory.doom = repeat
+            self._memory.repeat_error = repeat
             return failure(call, f"{repeat} This call was not run.")
         if call.arguments is None:
             return failure(call, f"{call.error} The call was not run.")

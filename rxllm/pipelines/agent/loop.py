@@ -9,9 +9,10 @@ from reactivex import Observable
 
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
+from rxllm.catalog.options import ChatOptions, unknown_option
+from rxllm.catalog.pricing import context_window_of
 from rxllm.operators.cost import RunningCost
 from rxllm.operators.misuse import refuse_repetition
-from rxllm.operators.pricing import context_window_of, load_prices
 from rxllm.operators.tool_running.invoke import maybe_await
 from rxllm.operators.tool_running.operator import ToolOptions, running_tools
 from rxllm.operators.tool_running.runner import ToolMemory, ToolSettings
@@ -26,10 +27,10 @@ from rxllm.protocol.transcript import Input, Transcript
 from rxllm.protocol.turns import turn_of
 from rxllm.runtime.flow import Stop
 from rxllm.runtime.forward import forward
+from rxllm.runtime.prices import load_prices
 from rxllm.runtime.stage import Producer
 from rxllm.runtime.stream import Stream
 from rxllm.sources.chat import chat, with_system
-from rxllm.sources.options import ChatOptions, unknown_option
 from rxllm.tools.tool import as_tools, spec_of
 
 EachStep = Sequence[Callable[[Observable[Event]], Observable[Event]]]
@@ -211,8 +212,8 @@ class _Loop(Producer[Event]):
             return None
         if end.error:
             return "failed", end.error.message
-        if self._memory.doom:
-            return "doom-loop", self._memory.doom
+        if self._memory.repeat_error:
+            return "doom-loop", self._memory.repeat_error
         goes_on = end.reason == "pause_turn" or (bool(self._results) and end.reason != "content-filter")
         if end.status == "cancelled" or not (goes_on or end.purpose == "compaction"):
             return end.reason or end.status, None

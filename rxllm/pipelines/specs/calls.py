@@ -16,7 +16,7 @@ Function = Callable[..., Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Call:
+class Invocation:
     function: Function
     options: Mapping[str, Any]
 
@@ -25,9 +25,9 @@ class Call:
         return self.function.__name__
 
     @staticmethod
-    def of(value: object) -> "Call | None":
+    def of(value: object) -> "Invocation | None":
         """The call that made a value, or that a `partial` stands for, if that is known."""
-        if isinstance(value, Call):
+        if isinstance(value, Invocation):
             return value
         found = origin(value)
         if found is None and isinstance(value, partial):
@@ -35,7 +35,7 @@ class Call:
         if found is None:
             return None
         function, args, kwargs = found
-        return Call(unnamed(function), {**signature(function).bind_partial(*args).arguments, **kwargs})
+        return Invocation(unnamed(function), {**signature(function).bind_partial(*args).arguments, **kwargs})
 
     def make(self, input: Input | None = None, fallback: Input | None = None) -> Any:
         """Calls it. `input` replaces that of every source within, and `fallback` serves those with none."""
@@ -57,9 +57,9 @@ def made(value: Any, input: Input | None = None, fallback: Input | None = None) 
         return type(value)(made(item, input, fallback) for item in value)
     if type(value) is dict:
         return {name: made(item, input, fallback) for name, item in value.items()}
-    if isinstance(value, Call):
+    if isinstance(value, Invocation):
         return value.make(input, fallback)
-    if input is not None and (call := Call.of(value)) and prompted(call):
+    if input is not None and (call := Invocation.of(value)) and prompted(call):
         return call.make(input, fallback)
     return value
 
@@ -69,16 +69,16 @@ def within(value: object) -> Iterator[object]:
     if isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from within(item)
-    elif (isinstance(value, Call) or origin(value)) and (call := Call.of(value)):
+    elif (isinstance(value, Invocation) or origin(value)) and (call := Invocation.of(value)):
         yield call
         yield from within([item for name, item in call.options.items() if name != "input"])
     else:
         yield value
 
 
-def prompted(value: object) -> list[Call]:
+def prompted(value: object) -> list[Invocation]:
     """The calls within a value that take an input."""
-    return [each for each in within(value) if isinstance(each, Call) and takes_input(each.function)]
+    return [each for each in within(value) if isinstance(each, Invocation) and takes_input(each.function)]
 
 
 def takes_input(function: Function) -> bool:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from rxllm.catalog.model import Model
 from rxllm.pipelines.specs import guards
-from rxllm.pipelines.specs.calls import Call, item_types
+from rxllm.pipelines.specs.calls import Invocation, item_types
 from rxllm.pipelines.specs.registry import entry_of
 from rxllm.pipelines.specs.values import describe_items
 from rxllm.pipelines.specs.writer import construction_of, given_options, is_sink, name_of
 from rxllm.protocol.transcript import Transcript
-from rxllm.sinks.terminal import printable
+from rxllm.render.terminal import printable
 from rxllm.tools import Tool
 
 _WIDEST = 300
@@ -39,7 +39,7 @@ def boxes(source: object, operators: Sequence[object]) -> list[Box]:
 
 
 def _box(role: str, part: object) -> Box:
-    call = Call.of(part)
+    call = Invocation.of(part)
     options = _shown_options(call) if call and entry_of(call.function) else {}
     gives = describe_items(item_types(call.function)[1]) if call else ""
     short = {
@@ -48,7 +48,7 @@ def _box(role: str, part: object) -> Box:
     return Box(role, printable(name_of(part)), short, gives)
 
 
-def _shown_options(call: Call) -> dict[str, str]:
+def _shown_options(call: Invocation) -> dict[str, str]:
     shown = _shown_items(given_options(call))
     if call.name == "redact":  # a pattern may be the secret itself
         shown["patterns"] = "..."
@@ -85,7 +85,7 @@ def _shown(value: object) -> str:
         return f"<{len(value)} messages>"
     if construction := construction_of(value):
         return f"{name_of(construction)}({_listed(_shown_options(construction))})"
-    if (call := Call.of(value)) and entry_of(call.function):
+    if (call := Invocation.of(value)) and entry_of(call.function):
         return str(_box("operator", value))
     if isinstance(value, Model):
         return _shown(value.name)

@@ -12,8 +12,8 @@ from rxllm.catalog.model import Model
 from rxllm.pipelines.agent.conditions import StopCondition
 from rxllm.pipelines.specs import guards
 from rxllm.pipelines.specs.calls import (
-    Call,
     Function,
+    Invocation,
     is_observable_type,
     is_operator_type,
     item_type,
@@ -21,7 +21,7 @@ from rxllm.pipelines.specs.calls import (
     parameters,
     takes_input,
 )
-from rxllm.pipelines.specs.places import Place
+from rxllm.pipelines.specs.location import SpecLocation
 from rxllm.pipelines.specs.registry import FUNCTIONS, SCRIPTED, SETTINGS, TOOLS, Role
 from rxllm.pipelines.specs.values import alternatives, describe_items, is_scalar, kind_of, read_scalar
 from rxllm.protocol.errors import unknown_name
@@ -36,9 +36,9 @@ _HOMES = {"operator": "operators", "condition": "stop_when"}
 _TO_THE_TOP = "move it to the top level (in TOML, above the first [table])"
 
 
-def read_entry(entry: object, role: Role, place: Place) -> Call:
-    name, options = _named(entry, role, FUNCTIONS[role], place)
-    return _call(FUNCTIONS[role][name], options, place.inside(name))
+def read_entry(entry: object, role: Role, location: SpecLocation) -> Invocation:
+    name, options = _named(entry, role, FUNCTIONS[role], location)
+    return _call(FUNCTIONS[role][name], options, location.inside(name))
 
 
 def misplaced(name: str) -> str | None:
@@ -46,7 +46,7 @@ def misplaced(name: str) -> str | None:
     return next((f'{name} belongs under "{_HOMES.get(role, role)}".' for role in roles), None)
 
 
-def check_fit(before: Call, takes: Any, taker: str, place: Place) -> None:
+def check_fit(before: Invocation, takes: Any, taker: str, location: SpecLocation) -> None:
     """Without it, bytes that reach a sink would be reported as a truncated stream."""
     gives = item_types(before.function)[1]
     given, taken = describe_items(gives), describe_items(takes)
@@ -55,32 +55,32 @@ def check_fit(before: Call, takes: Any, taker: str, place: Place) -> None:
             "bytes": ' Put {decode: "openai-chat"}, or another wire, between them.',
             "labelled events": " Give each stream its operators with `pipe`, and end in `results`.",
         }
-        raise place.error(f"{taker} takes {taken}, but {before.name} gives {given}.{fix.get(given, '')}")
+        raise location.error(f"{taker} takes {taken}, but {before.name} gives {given}.{fix.get(given, '')}")
 
 
-def _named(entry: object, what: str, known: Collection[str], place: Place) -> tuple[str, Any]:
+def _named(entry: object, what: str, known: Collection[str], location: SpecLocation) -> tuple[str, Any]:
     """An entry is a name, or a mapping of one name to its options."""
     mapping = {entry: None} if isinstance(entry, str) else entry
     if not isinstance(mapping, dict) or not mapping:
-        raise place.error(f"Expected the name of a {what}, or {{name: options}}, not {kind_of(entry)}.")
+        raise location.error(f"Expected the name of a {what}, or {{name: options}}, not {kind_of(entry)}.")
     name, *others = sorted(mapping, key=lambda key: key not in known)
     if name not in known:
         why = misplaced(name) or str(unknown_name(what, name, known))
         meant = [value for value in mapping.values() if isinstance(value, str) and value in known]
         if others or meant or name == "model":
             why += f" The name comes first, with the options under it: {{{[*meant, *known][0]}: {{...}}}}."
-        raise place.inside(name).error(why, name)
+        raise location.inside(name).error(why, name)
     for other in others:
         fix = "give it an entry of its own" if other in known else f"put it under {name}"
         fix = _TO_THE_TOP if other in SECTIONS else fix
-        raise place.inside(other).error(f"{other!r} stands beside {name}: {fix}.", other)
+        raise location.inside(other).error(f"{other!r} stands beside {name}: {fix}.", other)
     return name, mapping[name]
 
 
-def _call(function: Function, given: Any, place: Place) -> Call:
+def _call(function: Function, given: Any, location: SpecLocation) -> Invocation:
     known, title, options = parameters(function), function.__name__, {}
     later = "input" if takes_input(function) else None  # it may be given at run time
-    for name, value, at in _spelled_out(function, given, place):
+    for name, value, at in _spelled_out(function, given, location):
         if name in guards.CONNECTION or (name == "wire" and "model" in known):
             raise at.error(guards.USE_A_NAMED_MODEL)
         if name in SECTIONS and name not in known:
@@ -94,32 +94,34 @@ def _call(function: Function, given: Any, place: Place) -> Call:
             options[name] = _value(value, annotation, at)
     for name, parameter in known.items():
         if parameter.default is parameter.empty and name not in options and name != later:
-            raise place.error(f"{title} needs the option {name!r}.")
-    call = Call(function, options)
-    if place.tries_calls:
-        with place.blamed():
+            raise location.error(f"{title} needs the option {name!r}.")
+    call = Invocation(function, options)
+    if location.tries_calls:
+        with location.blamed():
             call.make(fallback="")  # so that its own checks speak now. Sources are cold: nothing is sent.
     return call
 
 
-def _spelled_out(function: Function, given: Any, place: Place) -> list[tuple[str, Any, Place]]:
-    """Each option's name, value and place, also for the short forms `retry: 3` and `budget: {tokens: 9}`."""
+def _spelled_out(
+    function: Function, given: Any, location: SpecLocation
+) -> list[tuple[str, Any, SpecLocation]]:
+    """Each option's name, value and location, also in the forms `retry: 3` and `budget: {tokens: 9}`."""
     known = parameters(function)
     if given is None or given == {}:
         return []
     if not known:
-        raise place.error(f"{function.__name__} has no options. Give its name alone.")
+        raise location.error(f"{function.__name__} has no options. Give its name alone.")
     first = next(iter(known.values()))
     if isinstance(given, dict):
         if len(known) == 1 and first.default in (first.empty, ()) and first.name not in given:
-            return [(first.name, given, place)]
-        return [(name, value, place / name) for name, value in given.items()]
+            return [(first.name, given, location)]
+        return [(name, value, location / name) for name, value in given.items()]
     if first.kind is first.KEYWORD_ONLY and first.default != ():
-        raise place.error(f"Name the option of {function.__name__} that this is for: {', '.join(known)}.")
-    return [(first.name, given, place.unwritten(first.name))]
+        raise location.error(f"Name the option of {function.__name__} that this is for: {', '.join(known)}.")
+    return [(first.name, given, location.unwritten(first.name))]
 
 
-def _value(value: Any, annotation: Any, place: Place) -> Any:
+def _value(value: Any, annotation: Any, location: SpecLocation) -> Any:
     options = alternatives(annotation)
     if (value is None and type(None) in options) or Any in options or object in options:
         return value
@@ -127,26 +129,26 @@ def _value(value: Any, annotation: Any, place: Place) -> Any:
     listing = next((each for each in options if _is_a(each, Iterable) and each is not mapping), None)
     record = next((each for each in options if _is_settings(each)), None)
     if annotation == Input:
-        return _input(value, place)
+        return _input(value, location)
     if listing and isinstance(value, list):
-        return [_value(item, _element(listing), place / at) for at, item in enumerate(value)]
+        return [_value(item, _element(listing), location / at) for at, item in enumerate(value)]
     # Where one thing or a mapping of such things will do, the mapping is a level deeper.
     if reader := next(filter(None, (_reader(each, value) for each in options)), None):
         if not (mapping and _holds_sources(value)):
-            return reader(value, place)
+            return reader(value, location)
     elif record and isinstance(value, dict) and not (mapping and _holds_mappings(value)):
-        call = _call(record, value, place)
+        call = _call(record, value, location)
         return call if record in SETTINGS else call.make()  # a Budget is made anew for each run
     if mapping and isinstance(value, dict):
-        return {key: _value(item, _element(mapping), place / key) for key, item in value.items()}
+        return {key: _value(item, _element(mapping), location / key) for key, item in value.items()}
     if scalars := [each for each in options if is_scalar(each)]:
-        return read_scalar(value, scalars, place)
+        return read_scalar(value, scalars, location)
     if listing:
-        return [_value(value, _element(listing), place)]
+        return [_value(value, _element(listing), location)]
     if record or mapping:
         fields = f" of {', '.join(parameters(record))}" if record else ""
-        raise place.error(f"Expected a mapping{fields}, not {kind_of(value)}.")
-    raise place.error(
+        raise location.error(f"Expected a mapping{fields}, not {kind_of(value)}.")
+    raise location.error(
         "This option takes a function or an object, which a spec cannot hold. Set it in Python, "
         "in an operator of your own, and name that with pipelines.register_operator."
     )
@@ -173,7 +175,7 @@ def _holds_sources(value: Any) -> bool:
     return _holds_mappings(value) and any(item.keys() & FUNCTIONS["source"].keys() for item in value.values())
 
 
-def _reader(option: Any, value: object) -> Callable[[Any, Place], Any] | None:
+def _reader(option: Any, value: object) -> Callable[[Any, SpecLocation], Any] | None:
     """For the types that a spec spells in a way of its own."""
     kind = get_origin(option) or option
     if is_operator_type(option):
@@ -193,58 +195,58 @@ def _reader(option: Any, value: object) -> Callable[[Any, Place], Any] | None:
     return readers.get(kind)
 
 
-def _giving(role: Role, items: Any, value: Any, place: Place) -> Call:
-    call = read_entry(value, role, place)
-    check_fit(call, items, "This option", place)
+def _giving(role: Role, items: Any, value: Any, location: SpecLocation) -> Invocation:
+    call = read_entry(value, role, location)
+    check_fit(call, items, "This option", location)
     return call
 
 
-def _model(value: Any, place: Place) -> Any:
+def _model(value: Any, location: SpecLocation) -> Any:
     if isinstance(value, dict) and value.keys() & {*guards.CONNECTION, "id", "provider", "wire"}:
-        raise place.error(guards.USE_A_NAMED_MODEL)
+        raise location.error(guards.USE_A_NAMED_MODEL)
     if not isinstance(value, str):
-        return read_entry(value, "model", place)
+        return read_entry(value, "model", location)
     if value == "fake":
-        raise place.error('A scripted model needs its replies: {fake: "Hello."}.')
+        raise location.error('A scripted model needs its replies: {fake: "Hello."}.')
     try:
         guards.check_model_name(value)
     except ValueError as error:
-        raise place.error(error, value) from None
+        raise location.error(error, value) from None
     return value
 
 
-def _input(value: Any, place: Place) -> Any:
+def _input(value: Any, location: SpecLocation) -> Any:
     if not isinstance(value, list | dict):
-        return read_scalar(value, [str], place)
-    with place.blamed():
+        return read_scalar(value, [str], location)
+    with location.blamed():
         normalize(value)
     return value
 
 
-def _tool(value: Any, place: Place) -> Tool:
+def _tool(value: Any, location: SpecLocation) -> Tool:
     if isinstance(value, str) and value in TOOLS:
         return TOOLS[value]
     why = unknown_name("tool", value, TOOLS) if TOOLS else f"Unknown tool {value!r}."
-    raise place.error(f"{why} A tool gets its name from pipelines.register_tool.", value)
+    raise location.error(f"{why} A tool gets its name from pipelines.register_tool.", value)
 
 
-def _path(value: Any, place: Place) -> guards.LocalPath:
-    path = guards.LocalPath(read_scalar(value, [str], place), place.folder, option=place.keys[-1])
-    with place.blamed():
+def _path(value: Any, location: SpecLocation) -> guards.LocalPath:
+    path = guards.LocalPath(read_scalar(value, [str], location), location.folder, option=location.keys[-1])
+    with location.blamed():
         fspath(path)
     return path
 
 
-def _condition(value: Any, place: Place) -> Call:
-    return read_entry(value, "condition", place)
+def _condition(value: Any, location: SpecLocation) -> Invocation:
+    return read_entry(value, "condition", location)
 
 
-def _scripted(value: Any, place: Place) -> Any:
-    name, options = _named(value, "reply item", SCRIPTED, place)
-    return _call(SCRIPTED[name], options, place.inside(name)).make()
+def _scripted(value: Any, location: SpecLocation) -> Any:
+    name, options = _named(value, "reply item", SCRIPTED, location)
+    return _call(SCRIPTED[name], options, location.inside(name)).make()
 
 
-def _regex(value: Any, place: Place) -> re.Pattern[str]:
-    _, text = _named(value, "kind of pattern", ["regex"], place)
-    with place.blamed():
-        return re.compile(str(read_scalar(text, [str], place / "regex")))
+def _regex(value: Any, location: SpecLocation) -> re.Pattern[str]:
+    _, text = _named(value, "kind of pattern", ["regex"], location)
+    with location.blamed():
+        return re.compile(str(read_scalar(text, [str], location / "regex")))

@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from rxllm.catalog.models import default_models
 from rxllm.protocol.errors import MisuseError
-from rxllm.sources import secrets
+from rxllm.transport import secrets
 
 # A body field can redirect a request too: gateways such as LiteLLM obey an `api_base` in it.
 CONNECTION = frozenset(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import inf, isnan
 from typing import Any
 
-from rxllm.pipelines.specs.places import Keys, Place
+from rxllm.pipelines.specs.location import Keys, SpecLocation
 from rxllm.protocol.errors import missing_extra
 
 MAX_SIZE = 1024 * 1024
@@ -19,44 +19,44 @@ _NUMBER = re.compile(r"[-+]?([0-9][0-9_]{0,99}(?<!_)(\.[0-9]*)?|\.[0-9]+)([eE][-
 _CURLY_QUOTED = re.compile("[\u2018\u201c\u201e].*[\u2019\u201c\u201d]\\Z", re.DOTALL)
 
 
-def plain(data: object, place: Place) -> Any:
+def plain(data: object, location: SpecLocation) -> Any:
     """A copy made of dicts, lists, text, numbers, booleans and `None`, and of a bounded size."""
     room = iter(range(MAX_VALUES))
 
-    def copy(value: object, place: Place) -> Any:
-        _check_size(room, place)
+    def copy(value: object, location: SpecLocation) -> Any:
+        _check_size(room, location)
         if isinstance(value, Mapping):
-            return {str(key): copy(item, place / str(key)) for key, item in value.items()}
+            return {str(key): copy(item, location / str(key)) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [copy(item, place / at) for at, item in enumerate(value)]
+            return [copy(item, location / at) for at, item in enumerate(value)]
         if isinstance(value, float) and isnan(value):
-            raise place.error("Expected a number, not nan.")
+            raise location.error("Expected a number, not nan.")
         if value is None or isinstance(value, str | int | float):
             return value
-        raise place.error(f"A spec holds text, numbers, lists and mappings, not a {type(value).__name__}.")
+        raise location.error(f"A spec holds text, numbers, lists and mappings, not a {type(value).__name__}.")
 
-    return copy(data, place)
+    return copy(data, location)
 
 
-def _check_size(room: Iterator[int], place: Place) -> None:
-    if next(room, None) is None or len(place.keys) > MAX_DEPTH:
-        raise replace(place, path="").error(
+def _check_size(room: Iterator[int], location: SpecLocation) -> None:
+    if next(room, None) is None or len(location.keys) > MAX_DEPTH:
+        raise replace(location, path="").error(
             f"A spec holds at most {MAX_VALUES:,} values, nested at most {MAX_DEPTH} deep."
         )
 
 
-def _cleaned(text: str, place: Place) -> str:
+def _cleaned(text: str, location: SpecLocation) -> str:
     if not isinstance(text, str):
-        raise place.error(
+        raise location.error(
             f"Expected the text of a spec, not a {type(text).__name__}. See Pipeline.from_file."
         )
     if len(text) > MAX_SIZE:
-        raise place.error("A spec is at most 1 MiB. Give a long input when you run it.")
+        raise location.error("A spec is at most 1 MiB. Give a long input when you run it.")
     return text.removeprefix("\ufeff")
 
 
-def _on_line(place: Place, line: int) -> Place:
-    return replace(place, lines={place.keys: line})
+def _on_line(location: SpecLocation, line: int) -> SpecLocation:
+    return replace(location, lines={location.keys: line})
 
 
 def _line(text: str, number: int) -> str:
@@ -68,14 +68,14 @@ def looks_like_toml(text: str) -> bool:
     return bool(first and re.match(r"\[|[\w.]+\s*=", first[1]))
 
 
-def parse_toml(text: str, place: Place) -> tuple[Any, Place]:
+def parse_toml(text: str, location: SpecLocation) -> tuple[Any, SpecLocation]:
     import tomllib
 
-    text = _cleaned(text, place)
+    text = _cleaned(text, location)
     try:
-        return tomllib.loads(text), place
+        return tomllib.loads(text), location
     except RecursionError:
-        raise place.error(f"A spec is nested at most {MAX_DEPTH} deep.") from None
+        raise location.error(f"A spec is nested at most {MAX_DEPTH} deep.") from None
     except ValueError as error:
         at = re.search(r" \(at line (\d+), column \d+\)", str(error))
         line = int(at[1]) if at else text.rstrip().count("\n") + 1
@@ -84,22 +84,22 @@ def parse_toml(text: str, place: Place) -> tuple[Any, Place]:
             why += " A key is given twice. Keep one."
         elif "Invalid value" in why:
             why += " Text goes in quotes, and true and false are in lower case."
-        raise _on_line(place, line).error(why, _line(text, line)) from None
+        raise _on_line(location, line).error(why, _line(text, line)) from None
 
 
 def write_toml(data: dict[str, Any]) -> str:
     import tomli_w
 
-    _refuse_none(data, Place())
+    _refuse_none(data, SpecLocation())
     return tomli_w.dumps(data)
 
 
-def _refuse_none(value: object, place: Place) -> None:
+def _refuse_none(value: object, location: SpecLocation) -> None:
     if value is None:
-        raise place.error("TOML has no null. Dump this pipeline as YAML or as a dict.")
+        raise location.error("TOML has no null. Dump this pipeline as YAML or as a dict.")
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            _refuse_none(item, place / key)
+            _refuse_none(item, location / key)
 
 
 def _yaml() -> Any:
@@ -110,13 +110,13 @@ def _yaml() -> Any:
     return yaml
 
 
-def parse_yaml(text: str, place: Place) -> tuple[Any, Place]:
-    """The data, and a place that knows the line of each value."""
-    yaml, text = _yaml(), _cleaned(text, place)
+def parse_yaml(text: str, location: SpecLocation) -> tuple[Any, SpecLocation]:
+    """The data, and a location that knows the line of each value."""
+    yaml, text = _yaml(), _cleaned(text, location)
     document = _Document(yaml, text)
-    place = replace(place, lines=document.lines)
+    location = replace(location, lines=document.lines)
     try:
-        return document.read(place), place
+        return document.read(location), location
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1
         if error.context_mark and "while scanning" in error.context:  # where the open quote or key began
@@ -129,9 +129,9 @@ def parse_yaml(text: str, place: Place) -> tuple[Any, Place]:
             written += _line(text, line - 1)  # a key there that was read as text runs on into this line
         elif "block end" in why:
             why += " Check the indentation and the quotes."
-        raise _on_line(place, line).error(why, written) from None
+        raise _on_line(location, line).error(why, written) from None
     except yaml.reader.ReaderError as error:
-        at = _on_line(place, text.count("\n", 0, error.position) + 1)
+        at = _on_line(location, text.count("\n", 0, error.position) + 1)
         raise at.error(f"YAML does not allow the character U+{error.character:04X}.") from None
 
 
@@ -143,34 +143,34 @@ class _Document:
         self._yaml, self._events = yaml, yaml.parse(text, yaml.SafeLoader)
         self._room = iter(range(MAX_VALUES))
 
-    def read(self, place: Place) -> Any:
+    def read(self, location: SpecLocation) -> Any:
         data = None
         for event in self._events:
             if isinstance(event, self._yaml.NodeEvent):
                 if data is None:
-                    data = self._value(event, place)
-                elif self._value(event, place) is not None:
-                    at = _on_line(place, event.start_mark.line + 1)
+                    data = self._value(event, location)
+                elif self._value(event, location) is not None:
+                    at = _on_line(location, event.start_mark.line + 1)
                     raise at.error("A spec is one YAML document. Remove the --- before this line.")
         return data
 
-    def _value(self, event: Any, place: Place) -> Any:
-        self.lines.setdefault(place.keys, event.start_mark.line + 1)
-        _check_size(self._room, place)
+    def _value(self, event: Any, location: SpecLocation) -> Any:
+        self.lines.setdefault(location.keys, event.start_mark.line + 1)
+        _check_size(self._room, location)
         if isinstance(event, self._yaml.AliasEvent) or event.anchor or event.tag:
-            raise place.error(
+            raise location.error(
                 "A spec has no YAML anchors, aliases or tags. Put text that starts with &, * or ! in quotes."
             )
         if isinstance(event, self._yaml.ScalarEvent):
-            return event.value if event.style else _unquoted(event.value, place)
+            return event.value if event.style else _unquoted(event.value, location)
         if isinstance(event, self._yaml.SequenceStartEvent):
-            return [self._value(item, place / at) for at, item in enumerate(self._children())]
+            return [self._value(item, location / at) for at, item in enumerate(self._children())]
         mapping: dict[str, Any] = {}
         for key in self._children():
             line = key.start_mark.line + 1
             if not isinstance(key, self._yaml.ScalarEvent) or key.tag:
-                raise _on_line(place, line).error("A key is a plain name. Put text with braces in quotes.")
-            at = place / key.value
+                raise _on_line(location, line).error("A key is a plain name. Put text with braces in quotes.")
+            at = location / key.value
             if key.value in mapping:
                 raise _on_line(at, line).error(f"This is also given on line {self.lines[at.keys]}. Keep one.")
             self.lines[at.keys] = line
@@ -182,13 +182,13 @@ class _Document:
             yield event
 
 
-def _unquoted(text: str, place: Place) -> Any:
+def _unquoted(text: str, location: SpecLocation) -> Any:
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     if _NUMBER.match(text) and "__" not in text:
         return float(text) if re.search("[.eE]", text) else int(text)
     if _CURLY_QUOTED.match(text):
-        raise place.error("These quotes would become part of the text.", text)
+        raise location.error("These quotes would become part of the text.", text)
     return text
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
-from rxllm.pipelines.specs.places import Place
+from rxllm.pipelines.specs.location import SpecLocation
 from rxllm.protocol.errors import unknown_name
 from rxllm.protocol.events import Event, Labelled
 
@@ -30,7 +30,7 @@ def is_scalar(option: Any) -> bool:
     return get_origin(option) is Literal or option in _SCALARS
 
 
-def read_scalar(value: Any, options: Sequence[Any], place: Place) -> Any:
+def read_scalar(value: Any, options: Sequence[Any], location: SpecLocation) -> Any:
     if type(value) in options:
         return value
     words = [word for option in options for word in get_args(option)]
@@ -44,12 +44,12 @@ def read_scalar(value: Any, options: Sequence[Any], place: Place) -> Any:
     if value is False and "off" in words:  # from a YAML 1.1 loader, before the dict came to us
         return "off"
     if words and isinstance(value, str):
-        raise place.error(unknown_name("value", value, map(str, words)), value)
+        raise location.error(unknown_name("value", value, map(str, words)), value)
     expected = dict.fromkeys(
         [*(_SCALARS[option] for option in options if option in _SCALARS), *map(repr, words)]
     )
     fix = " Put it in quotes." if str in options and value is not None else ""
-    raise place.error(f"Expected {' or '.join(expected)}, not {kind_of(value)}.{fix}", value)
+    raise location.error(f"Expected {' or '.join(expected)}, not {kind_of(value)}.{fix}", value)
 
 
 def kind_of(value: object) -> str:

@@ -16,8 +16,8 @@ from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
 from rxllm.operators.budget import Budget
 from rxllm.pipelines.specs import guards
-from rxllm.pipelines.specs.calls import Call, parameters
-from rxllm.pipelines.specs.places import Place
+from rxllm.pipelines.specs.calls import Invocation, parameters
+from rxllm.pipelines.specs.location import SpecLocation
 from rxllm.pipelines.specs.reader import VERSION
 from rxllm.pipelines.specs.registry import SCRIPTED, SETTINGS, TOOLS, entry_of
 from rxllm.protocol.messages import Message
@@ -26,7 +26,7 @@ from rxllm.protocol.transcript import Transcript
 
 
 def is_sink(part: object) -> bool:
-    call = Call.of(part)
+    call = Invocation.of(part)
     if call is None:
         return False
     entry = entry_of(call.function)
@@ -39,33 +39,33 @@ def is_sink(part: object) -> bool:
 
 def write_spec(source: object, operators: Sequence[object]) -> dict[str, Any]:
     spec: dict[str, Any] = {"version": VERSION}
-    place, ends_in_sink = Place(), bool(operators) and is_sink(operators[-1])
+    location, ends_in_sink = SpecLocation(), bool(operators) and is_sink(operators[-1])
     if source is not None:
-        spec["source"] = write_entry(source, place / "source")
+        spec["source"] = write_entry(source, location / "source")
     if middle := operators[:-1] if ends_in_sink else operators:
-        spec["operators"] = [write_entry(part, place / "operators" / at) for at, part in enumerate(middle)]
+        spec["operators"] = [write_entry(part, location / "operators" / at) for at, part in enumerate(middle)]
     if ends_in_sink:
-        spec["sink"] = write_entry(operators[-1], place / "sink")
+        spec["sink"] = write_entry(operators[-1], location / "sink")
     return spec
 
 
-def write_entry(part: object, place: Place) -> Any:
-    call = Call.of(part)
+def write_entry(part: object, location: SpecLocation) -> Any:
+    call = Invocation.of(part)
     if call is None or (entry := entry_of(call.function)) is None:
-        raise place.error(
+        raise location.error(
             f"{name_of(part)} cannot be dumped, as no spec can name it. If it holds a callback or another "
             "object, make it in a function whose options are data, and give that to "
             "pipelines.register_operator."
         )
-    options = _options(call, place)
+    options = _options(call, location)
     if entry[1] == "redact" and guards.spells_a_key(str(options.get("patterns"))):
-        raise (place / "patterns").error("This spells out what may be a key, and keys are never dumped.")
+        raise (location / "patterns").error("This spells out what may be a key, and keys are never dumped.")
     return {entry[1]: options} if options else entry[1]
 
 
 def name_of(part: object) -> str:
     """Never its repr, which could show anything."""
-    call = Call.of(part)
+    call = Invocation.of(part)
     if call and (entry := entry_of(call.function)):
         return entry[1]
     function = call.function if call else part
@@ -75,7 +75,7 @@ def name_of(part: object) -> str:
     return name.replace(".<locals>", "").rpartition(".")[2].strip("_<>")
 
 
-def given_options(call: Call) -> dict[str, Any]:
+def given_options(call: Invocation) -> dict[str, Any]:
     """Those that differ from their defaults, in the order of the signature."""
     known = parameters(call.function)
     ordered = {name: call.options[name] for name in (*known, *call.options) if name in call.options}
@@ -92,37 +92,37 @@ def _is_default(value: object, default: object) -> bool:
     return value is default or (isinstance(value, str | int | float | Struct) and value == default)
 
 
-def construction_of(value: object) -> Call | None:
+def construction_of(value: object) -> Invocation | None:
     """The call that would make a value of one of our settings classes."""
     if isinstance(value, Budget):
-        return Call(Budget, {value.unit: value.limit, "rates": value.rates})
+        return Invocation(Budget, {value.unit: value.limit, "rates": value.rates})
     if isinstance(value, (Struct, *SETTINGS)):
         kind: Any = type(value)
-        return Call(kind, {name: getattr(value, name) for name in parameters(kind)})
-    return value if isinstance(value, Call) and isinstance(value.function, type) else None
+        return Invocation(kind, {name: getattr(value, name) for name in parameters(kind)})
+    return value if isinstance(value, Invocation) and isinstance(value.function, type) else None
 
 
-def _options(call: Call, place: Place) -> dict[str, Any]:
+def _options(call: Invocation, location: SpecLocation) -> dict[str, Any]:
     options = given_options(call)
     for name in options:
         if name in guards.CONNECTION:
-            raise (place / name).error(f"This cannot be dumped. {guards.USE_A_NAMED_MODEL}")
-        _refuse_secret(name, place)
-    return {name: _data(value, place / name) for name, value in options.items()}
+            raise (location / name).error(f"This cannot be dumped. {guards.USE_A_NAMED_MODEL}")
+        _refuse_secret(name, location)
+    return {name: _data(value, location / name) for name, value in options.items()}
 
 
-def _refuse_secret(name: str, place: Place) -> None:
+def _refuse_secret(name: str, location: SpecLocation) -> None:
     if guards.is_secret(name):
-        raise (place / name).error("By its name this is a secret, and secrets are never dumped.")
+        raise (location / name).error("By its name this is a secret, and secrets are never dumped.")
 
 
-def _data(value: Any, place: Place) -> Any:
+def _data(value: Any, location: SpecLocation) -> Any:
     if value is None or type(value) in (str, int, float, bool):
         return value
     if isinstance(value, re.Pattern) and re.compile(value.pattern) == value:
         return {"regex": value.pattern}
     if isinstance(value, re.Pattern):
-        raise place.error("Put the flags in the pattern, as in (?i), so that it can be dumped.")
+        raise location.error("Put the flags in the pattern, as in (?i), so that it can be dumped.")
     if isinstance(value, Decimal) and value.is_finite() and value == int(value):
         return int(value)
     if isinstance(value, Decimal):
@@ -130,47 +130,47 @@ def _data(value: Any, place: Place) -> Any:
     if isinstance(value, PathLike):
         return value.text if isinstance(value, guards.LocalPath) else Path(value).as_posix()
     if isinstance(value, list | tuple | Transcript):
-        return [_data(item, place / at) for at, item in enumerate(value)]
+        return [_data(item, location / at) for at, item in enumerate(value)]
     if isinstance(value, Mapping):
         for key, item in value.items():
             if isinstance(item, str):  # a schema may well have a property named "password"
-                _refuse_secret(str(key), place)
-        return {key: _data(item, place / key) for key, item in value.items()}
+                _refuse_secret(str(key), location)
+        return {key: _data(item, location / key) for key, item in value.items()}
     if isinstance(value, Message | Text | ToolCall):
-        return _content(value, place)
+        return _content(value, location)
     if construction := construction_of(value):
-        options = _options(construction, place)
+        options = _options(construction, location)
         return next(({name: options} for name, kind in SCRIPTED.items() if kind is type(value)), options)
     for name, tool in TOOLS.items():
         if value is tool or value is tool.function:
             return name
-    if isinstance(value, Observable) or ((call := Call.of(value)) and entry_of(call.function)):
-        return write_entry(value, place)
+    if isinstance(value, Observable) or ((call := Invocation.of(value)) and entry_of(call.function)):
+        return write_entry(value, location)
     if isinstance(value, Model):
-        return _model_name(value, place)
+        return _model_name(value, location)
     what = (
         "a callback"
         if callable(value) and not isinstance(value, type)
         else f"a Python {type(value).__name__}"
     )
-    fix = "register_tool" if "tools" in place.keys else "register_operator, in an operator of your own"
-    raise place.error(f"This is {what}, which cannot be dumped. Give it a name with pipelines.{fix}.")
+    fix = "register_tool" if "tools" in location.keys else "register_operator, in an operator of your own"
+    raise location.error(f"This is {what}, which cannot be dumped. Give it a name with pipelines.{fix}.")
 
 
-def _content(value: Message | Text | ToolCall, place: Place) -> Any:
+def _content(value: Message | Text | ToolCall, location: SpecLocation) -> Any:
     if isinstance(value, Text):
         return value.text
     if isinstance(value, ToolCall) and not value.id and not value.arguments_text:
-        return {"tool_call": {"name": value.name, "arguments": _data(value.arguments, place)}}
+        return {"tool_call": {"name": value.name, "arguments": _data(value.arguments, location)}}
     if isinstance(value, Message) and value == Message(value.role, (Text(value.text),)):
         return {"role": value.role, "content": value.text}
-    raise place.error(
+    raise location.error(
         "Only plain text messages and fake_call(...) can be dumped. Give such input at run time."
     )
 
 
-def _model_name(model: Model, place: Place) -> str:
+def _model_name(model: Model, location: SpecLocation) -> str:
     bare = Model(provider=model.provider, id=model.id)
     if model != default_models.models.get(model.name, bare):
-        raise place.error(f"A Model with settings of its own cannot be dumped. {guards.USE_A_NAMED_MODEL}")
+        raise location.error(f"A Model with settings of its own cannot be dumped. {guards.USE_A_NAMED_MODEL}")
     return model.name

@@ -15,7 +15,7 @@ from rxllm.pipelines.agent.conditions import step_limit
 from rxllm.pipelines.agent.loop import loop
 from rxllm.pipelines.pipeline import Pipeline
 from rxllm.pipelines.specs import registry
-from rxllm.pipelines.specs.places import SpecError
+from rxllm.pipelines.specs.location import SpecError
 from rxllm.runtime.naming import named
 from tests.support.streams import collect, text_of
 

@@ -4,7 +4,7 @@ import pytest
 
 from rxllm import default_models
 from rxllm.pipelines.pipeline import Pipeline
-from rxllm.pipelines.specs.places import SpecError
+from rxllm.pipelines.specs.location import SpecError
 from tests.support.bodies import answer
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rxllm.pipelines.pipeline import Pipeline
 from rxllm.pipelines.specs.calls import parameters
-from rxllm.pipelines.specs.places import SpecError
+from rxllm.pipelines.specs.location import SpecError
 from rxllm.pipelines.specs.registry import FUNCTIONS
 from tests.support.bodies import answer
 

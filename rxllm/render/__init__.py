@@ -1,0 +1,1 @@
+"""Drawing for terminals, notebooks and SVG."""

@@ -1,0 +1,60 @@
+"""Reads back what `sinks.serve` and `sinks.publish` wrote."""
+
+from collections.abc import AsyncIterable, Iterable
+
+import msgspec
+from reactivex import Observable
+
+from rxllm.operators.decoding import sse_decode
+from rxllm.parsing.closer import StreamCloser
+from rxllm.protocol.errors import TRUNCATED, ErrorInfo
+from rxllm.protocol.events import Event, event_from_json
+from rxllm.protocol.fragments import End, Frame
+from rxllm.protocol.limits import DEFAULT_LIMITS, Limits
+from rxllm.runtime.stage import Stage
+from rxllm.runtime.stream import Stream
+from rxllm.sources.from_bytes import from_bytes
+
+
+def from_events(
+    body: Observable[bytes] | bytes | Iterable[bytes] | AsyncIterable[bytes],
+    *,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Stream[Event]:
+    """The events in a body that `sinks.serve("events")` wrote. A cut body ends with a failed `step.end`."""
+    chunks = body if isinstance(body, Observable) else from_bytes(body)
+    return Stream(_ReadingEvents, sse_decode(limits=limits)(chunks))
+
+
+class _ReadingEvents(Stage[Frame | End, Event]):
+    def start(self) -> None:
+        self._closer = StreamCloser()
+        self._closer.emit = lambda event: self.emit(event)
+        self.connect()
+
+    def on_next(self, item: Frame | End) -> None:
+        if isinstance(item, End):
+            self._end(item)
+        elif item.event == "done":
+            self._closer.flush()
+            self.complete()
+        else:
+            self._read(item)
+
+    def on_completed(self) -> None:
+        self.guarded(lambda: self._end(End()))
+
+    def _read(self, frame: Frame) -> None:
+        try:
+            event = event_from_json(frame.data)
+        except (msgspec.DecodeError, RecursionError) as error:
+            self._end(End(ErrorInfo("invalid-response", f"This is not a stream of rxllm events: {error}")))
+        else:
+            self._closer.feed(event)
+
+    def _end(self, end: End) -> None:
+        if end.unterminated and end.unterminated.event == "done":
+            self._closer.flush()
+        else:
+            self._closer.cut(end.error or (None if end.cancelled else TRUNCATED), end.cancelled)
+        self.complete()

@@ -1,0 +1,1 @@
+"""Logs that outlive a subscription. `protocol/store.py` has their interface."""

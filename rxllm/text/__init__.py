@@ -1,0 +1,1 @@
+"""Patterns, scanning and redaction of text that arrives in pieces."""

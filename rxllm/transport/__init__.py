@@ -1,0 +1,1 @@
+"""How a request reaches a server: HTTP, credentials, recording and the cache."""

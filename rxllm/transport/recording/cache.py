@@ -1,0 +1,65 @@
+"""A folder of whole, successful responses. Each is a recording of one exchange, named after its request."""
+
+import asyncio
+import re
+import warnings
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from rxllm.protocol.errors import MisuseError
+from rxllm.protocol.json import dumps
+from rxllm.protocol.transport import Post
+from rxllm.transport.recording.files import write_atomically
+from rxllm.transport.recording.format import Exchange, FilePath, Line, encode, encode_header, read
+from rxllm.transport.secrets import is_secret, named_values
+
+# What an HTTP library adds by itself, and changes from one version to the next.
+_INCIDENTAL = ("accept", "accept-encoding", "connection", "user-agent")
+
+
+class Entry:
+    """The place in the cache of one request."""
+
+    def __init__(self, folder: FilePath, post: Post, client: Any) -> None:
+        values = named_values(post, client)
+        public = sorted(
+            (name, value) for name, value in values if name not in _INCIDENTAL and not is_secret(name)
+        )
+        address = re.sub(r"//[^/]*@", "//", post.url.partition("?")[0], count=1)
+        self._key = sha256(dumps([post.wire, address, public]) + post.body).hexdigest()
+        self._path = Path(folder).expanduser().absolute() / f"{self._key}.jsonl"
+
+    async def load(self) -> Exchange | None:
+        return await asyncio.to_thread(self._load)
+
+    async def store(self, lines: list[Line], body: bytes) -> None:
+        try:
+            await asyncio.to_thread(self._store, lines, body)
+        except OSError as problem:
+            self.give_up(problem)
+
+    def give_up(self, why: object) -> None:
+        warnings.warn(f"A response was not cached in {self._path.parent}: {why}", RuntimeWarning, 1)
+
+    def _load(self) -> Exchange | None:
+        try:
+            header, [exchange] = read(self._path)
+        except (OSError, ValueError):  # absent or damaged
+            self._require_folder()
+            return None
+        end, response = exchange.end, exchange.response
+        good = end and end.status in ("completed", "incomplete") and response and 200 <= response.status < 300
+        return exchange if good and header.get("checksum") == self._checksum(exchange.body) else None
+
+    def _require_folder(self) -> None:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as problem:
+            raise MisuseError(f"Cannot use {self._path.parent} as a cache folder: {problem}") from None
+
+    def _store(self, lines: list[Line], body: bytes) -> None:
+        write_atomically(self._path, encode_header(checksum=self._checksum(body)) + encode(lines))
+
+    def _checksum(self, body: bytes) -> str:
+        return sha256(self._key.encode() + body).hexdigest()

@@ -1,0 +1,1 @@
+"""Browser and API formats, what a client may see, and the ASGI response."""
