@@ -7,10 +7,10 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal
 
-from rxllm.catalog import prices
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import Endpoint, lower_case, merged
 from rxllm.catalog.options import ChatOptions
+from rxllm.catalog.pricing import context_window_of
 from rxllm.catalog.urls import joined
 from rxllm.protocol.errors import MisuseError, unknown_name
 from rxllm.protocol.json import dumps
@@ -95,14 +95,10 @@ async def _within_window(
     model, rules = endpoint.model, endpoint.rules
     taken = estimate_tokens(transcript, tools) + WINDOW_MARGIN
     window = model.context_window
-    if (
-        window is None
-        and taken + limit > (rules.min_window or 0)
-        and (price_id := endpoint.provider.price_id)
-    ):
+    if window is None and taken + limit > (rules.min_window or 0) and endpoint.provider.price_id:
         if load_prices:
             await load_prices()
-        window = prices.context_window(price_id, model.id)
+        window = context_window_of(endpoint.step_start())
     if window is None:
         return limit
     useful = ANSWER_TOKENS + (BUDGETS["minimal"] if _budget(model, level) else 0)

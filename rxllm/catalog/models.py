@@ -15,6 +15,7 @@ from rxllm.catalog.providers import PROVIDERS
 from rxllm.catalog.rules import rules_for
 from rxllm.catalog.urls import UrlError, completed, from_environment, own_url
 from rxllm.protocol.errors import ErrorInfo, MisuseError, unknown_name
+from rxllm.protocol.events import StepStart
 
 _NO_CREDENTIAL = Credential()
 
@@ -31,6 +32,17 @@ class Endpoint:
     api_key: ApiKey | None = field(repr=False)
     at_home: bool  # the base URL is the provider's own, so credentials from the environment may go to it
     problem: ErrorInfo | None
+
+    def step_start(self) -> StepStart:
+        """What operators are told of the model, from which they find its window and prices."""
+        model = self.model
+        return StepStart(
+            model.name,
+            provider=model.provider,
+            context_window=model.context_window,
+            rates=model.rates,
+            price_id=self.provider.price_id,
+        )
 
 
 class Models:

@@ -1,4 +1,4 @@
-"""What operators share about prices: loading them off the loop, and costing a step."""
+"""The cost and the context window of a step: the user's own figures, or else the price list's."""
 
 from collections.abc import Mapping
 

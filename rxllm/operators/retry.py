@@ -13,6 +13,7 @@ from rxllm.parsing.machine import ignore
 from rxllm.protocol.draft import Draft
 from rxllm.protocol.errors import ErrorInfo, MisuseError
 from rxllm.protocol.events import Event, StepEnd, StepStart
+from rxllm.protocol.limits import check_seconds
 from rxllm.runtime.flow import Cancel
 from rxllm.runtime.stage import Stage, subscribe
 from rxllm.runtime.stream import Operator, Stream, operator
@@ -30,6 +31,7 @@ def retry(
     """
     if max_retries < 0:
         raise MisuseError(f"max_retries cannot be {max_retries}.")
+    check_seconds(delay=delay, max_delay=max_delay, may_be_zero=True)
     return operator(lambda: _Retry(max_retries, delay, max_delay, when))
 
 

@@ -9,8 +9,9 @@ from reactivex import Observable
 
 from rxllm.operators.rewriting import DELTAS, Edit, Rewriting, Shown
 from rxllm.parsing.live_json import opens_object
-from rxllm.protocol.errors import MisuseError, unknown_name
+from rxllm.protocol.errors import unknown_name
 from rxllm.protocol.events import ContentStart, Event, StepEnd, ToolCallDelta
+from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.parts import TEXT_PARTS
 from rxllm.runtime.flow import Cancel
 from rxllm.runtime.stage import Stage
@@ -24,8 +25,7 @@ def smooth(by: Unit = "word", *, delay: float = 0) -> Operator[Event, Event]:
     """Makes each delta of text, reasoning or refusal one word or sentence, `delay` seconds or more apart."""
     if by not in UNITS:
         raise unknown_name("unit", by, UNITS)
-    if not delay >= 0:
-        raise MisuseError(f"The delay cannot be {delay}.")
+    check_seconds(delay=delay, may_be_zero=True)
 
     def apply(source: Observable[Event]) -> Stream[Event]:
         cut = Stream(lambda: _Smoothing(by), source)
@@ -36,8 +36,7 @@ def smooth(by: Unit = "word", *, delay: float = 0) -> Operator[Event, Event]:
 
 def coalesce(seconds: float = 0.05) -> Operator[Event, Event]:
     """Joins deltas, so that a part has at most one in each interval. The first after a lull goes at once."""
-    if not seconds > 0:
-        raise MisuseError(f"coalesce needs an interval above 0 seconds, not {seconds}.")
+    check_seconds(seconds=seconds)
     return operator(lambda: _Coalescing(seconds))
 
 

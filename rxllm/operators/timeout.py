@@ -2,8 +2,9 @@ from math import inf
 
 from rxllm.operators.stopping import Stopping
 from rxllm.parsing.machine import ignore
-from rxllm.protocol.errors import ErrorInfo, MisuseError
+from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.events import ContentStart, Event, Labelled, StepEnd, StepStart
+from rxllm.protocol.limits import check_seconds
 from rxllm.runtime.flow import Cancel, Stop
 from rxllm.runtime.stream import Operator, operator
 
@@ -16,8 +17,7 @@ def timeout(
     `first_output` runs from the start of a step, `silence` between its events after that, and `total` from
     subscription. Tools that run between steps, and waits for a slow consumer, count only toward `total`.
     """
-    if any(limit is not None and limit <= 0 for limit in (first_output, silence, total)):
-        raise MisuseError("A timeout is a positive number of seconds, or None.")
+    check_seconds(first_output=first_output, silence=silence, total=total)
     return operator(lambda: _Timeout(first_output or inf, silence or inf, total or inf))
 
 

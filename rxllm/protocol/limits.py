@@ -1,6 +1,9 @@
 """How much a server may send before we refuse it."""
 
 from msgspec import Struct
+from msgspec.structs import asdict
+
+from rxllm.protocol.errors import MisuseError
 
 MIB = 1024 * 1024
 
@@ -17,6 +20,15 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 DEFAULT_LIMITS = Limits()
 
 
+def check_seconds(*, may_be_zero: bool = False, **durations: float | None) -> None:
+    """Refuses a duration that is negative, NaN or no number. `None` passes: it means no limit."""
+    for name, seconds in durations.items():
+        is_duration = isinstance(seconds, int | float) and (seconds >= 0 if may_be_zero else seconds > 0)
+        if seconds is not None and not is_duration:
+            least = "from 0 up" if may_be_zero else "above 0"
+            raise MisuseError(f"{name} is a number of seconds {least}, not {seconds!r}.")
+
+
 class Timeouts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Seconds that one request of `sources.chat` may take. `None` is no limit.
 
@@ -27,3 +39,6 @@ class Timeouts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     first_output: float | None = 900
     silence: float | None = 600
     total: float | None = None
+
+    def __post_init__(self) -> None:
+        check_seconds(**asdict(self))

@@ -123,4 +123,5 @@ TEXT_PARTS: dict[str, type[Text | Reasoning | Refusal]] = {
     "refusal": Refusal,
 }
 
+UNKNOWN_OUTCOME = "No result was recorded for this call. It may have run, so check before repeating it."
 CUT_OFF = "The call was cut off before the provider finished it."

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rxllm.protocol.events import StepEnd
 from rxllm.protocol.messages import Message
-from rxllm.protocol.parts import ToolResult
+from rxllm.protocol.parts import UNKNOWN_OUTCOME, ToolResult
 
 
 def turn_of(end: StepEnd, results: Sequence[ToolResult]) -> list[Message]:
@@ -15,9 +15,7 @@ def turn_of(end: StepEnd, results: Sequence[ToolResult]) -> list[Message]:
     if results or end.status != "completed":  # or else the caller may yet answer the calls
         answered = {result.call_id for result in results}
         answers += [
-            ToolResult(
-                call.id, call.error or "The stream ended before this call had a result.", call.name, True
-            )
+            ToolResult(call.id, call.error or UNKNOWN_OUTCOME, call.name, True)
             for call in end.message.tool_calls
             if call.id not in answered
         ]

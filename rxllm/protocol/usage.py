@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 
 class Usage(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -23,6 +23,19 @@ class Usage(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
         """A later report that leaves a count out, or gives 0 for it, does not erase it."""
         pairs = zip(astuple(self), astuple(later), strict=True)
         return Usage(*(new if new or old is None else old for old, new in pairs))
+
+    def __add__(self, other: "Usage") -> "Usage":
+        """The usage of two requests. A count is unknown only if both lack it."""
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        total = Usage(
+            *(left if right is None else right if left is None else left + right for left, right in pairs)
+        )
+        return replace(
+            total,
+            reported_cost=_sum(self.reported_cost, other.reported_cost),
+            context_tokens=None,
+            estimated=self.estimated or other.estimated,
+        )
 
     @property
     def total_tokens(self) -> int:

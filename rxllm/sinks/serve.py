@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 from reactivex import Observable
 
-from rxllm.protocol.errors import MisuseError, missing_extra, unknown_name
+from rxllm.protocol.errors import missing_extra, unknown_name
 from rxllm.protocol.events import Event
+from rxllm.protocol.limits import check_seconds
 from rxllm.web.privacy import Private, revealed
 
 if TYPE_CHECKING:
@@ -38,7 +39,6 @@ def serve(
 
     if format not in FORMATS:
         raise unknown_name("format", format, FORMATS)
-    if heartbeat is not None and not heartbeat > 0:
-        raise MisuseError(f"heartbeat is a positive number of seconds, or None, not {heartbeat}.")
+    check_seconds(heartbeat=heartbeat)
     shown = revealed(reveal)
     return lambda source: EventStreamResponse(source, FORMATS[format], shown, heartbeat, headers or {})

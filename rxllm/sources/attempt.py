@@ -15,7 +15,7 @@ from rxllm.catalog.options import ChatOptions
 from rxllm.operators.decoding import decode
 from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import StreamError
-from rxllm.protocol.events import Event, StepEnd, StepStart
+from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.limits import DEFAULT_LIMITS, Timeouts
 from rxllm.protocol.tokens import fingerprint, tool_characters
 from rxllm.protocol.transcript import Transcript
@@ -103,16 +103,9 @@ class Attempt(Producer[Event]):
         return await self._recording.send(post, partial(self._send, endpoint), partial(self._secrets, post))
 
     def _connect_decoder(self, endpoint: Endpoint) -> None:
-        request, model = self._request, endpoint.model
-        start = StepStart(
-            model.name,
-            request.transcript,
-            provider=model.provider,
-            context_window=model.context_window,
-            rates=model.rates,
-            price_id=endpoint.provider.price_id,
-            tool_characters=tool_characters(map(spec_of, request.options.get("tools") or ())),
-        )
+        request = self._request
+        tools = tool_characters(map(spec_of, request.options.get("tools") or ()))
+        start = replace(endpoint.step_start(), input=request.transcript, tool_characters=tools)
         raw = request.options.get("include_raw", False)
         decoder = decode(endpoint.wire, include_raw=raw, limits=self._limits, start=start, amend=self.amend)
         body = self._body

@@ -10,6 +10,7 @@ from rxllm.catalog.model import Model
 from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError
 from rxllm.protocol.events import StepEnd
 from rxllm.protocol.json import dumps, loads
+from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.parts import Reasoning, Refusal, Text, ToolCall
 from rxllm.protocol.tokens import estimate_tokens, tokens_in
 from rxllm.protocol.transcript import Transcript, normalize
@@ -37,6 +38,7 @@ def fake(
     """
     if not replies:
         raise MisuseError("sources.fake needs at least one reply.")
+    check_seconds(delay=delay, may_be_zero=True)
     requests = count()
 
     async def transport(post: Post) -> Reply:

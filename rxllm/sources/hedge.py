@@ -5,8 +5,8 @@ from reactivex import Observable
 
 from rxllm.operators.misuse import require_streams
 from rxllm.operators.stopping import stoppable
-from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import ContentEnd, Delta, Event, StepEnd, StepStart
+from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.tokens import billed_usage
 from rxllm.runtime.flow import Flow, Stop
 from rxllm.runtime.stage import Stage
@@ -22,8 +22,7 @@ def hedge(
     empty step with `retrying` set, so that its cost counts.
     """
     require_streams("hedge", [first, second or first])
-    if delay < 0:
-        raise MisuseError(f"A hedge's delay cannot be {delay}.")
+    check_seconds(delay=delay, may_be_zero=True)
     return Stream(partial(_Hedge, first, second or first, delay))
 
 

@@ -7,7 +7,8 @@ from functools import partial
 from threading import Lock
 from time import monotonic
 
-from rxllm.protocol.errors import MisuseError, StreamError
+from rxllm.protocol.errors import StreamError
+from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.store import UNKNOWN_STREAM, WRITER_GONE, StreamExistsError, Writer
 from rxllm.runtime.loops import call_on
 
@@ -18,8 +19,7 @@ class MemoryStore:
     """For one worker, on any of its threads. A stream is kept for `expiry` seconds after it ends."""
 
     def __init__(self, *, expiry: float = 600) -> None:
-        if not expiry > 0:
-            raise MisuseError(f"expiry is a positive number of seconds, not {expiry}.")
+        check_seconds(expiry=expiry)
         self._expiry = expiry
         self._logs: dict[str, _Log] = {}
         self._ended: deque[tuple[float, str]] = deque()

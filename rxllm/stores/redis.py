@@ -14,6 +14,7 @@ from os import urandom
 from typing import TYPE_CHECKING, Any
 
 from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError, missing_extra
+from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.store import UNKNOWN_STREAM, WRITER_GONE, StreamExistsError, Writer
 
 if TYPE_CHECKING:
@@ -63,8 +64,7 @@ class RedisStore:
             import redis.asyncio
         except ImportError:
             raise missing_extra("RedisStore", "redis") from None
-        if not (expiry > 0 and lease > 0):
-            raise MisuseError(f"expiry and lease are positive numbers of seconds, not {expiry} and {lease}.")
+        check_seconds(expiry=expiry, lease=lease)
         if not url.startswith(("redis://", "rediss://", "unix://")):
             raise MisuseError("A Redis URL begins with redis://, rediss:// or unix://.")
         self.expiry, self.lease, self._prefix = expiry, lease, prefix

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from rxllm.protocol.errors import MisuseError
+from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.parts import ToolSpec
 from rxllm.tools.schema import from_json_value, schema_of, unwrapped
 from rxllm.tools.signature import name_of, read_signature
@@ -35,6 +36,7 @@ class Tool:
         sequential: bool = False,
         timeout: float | None = None,
     ) -> None:
+        check_seconds(timeout=timeout)
         self.function, self.sequential, self.timeout = function, sequential, timeout
         self.name = name or name_of(function)
         if not re.fullmatch(r"[\w.-]{1,128}", self.name, re.ASCII):

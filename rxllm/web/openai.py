@@ -128,17 +128,14 @@ class OpenAiEncoder(AnswerEncoder):
         usages = self._usages
         if not usages or any(None in (usage.input_tokens, usage.output_tokens) for usage in usages):
             return b""
-
-        def total(field: str) -> int:
-            return sum(getattr(usage, field) or 0 for usage in usages)
-
+        total = sum(usages[1:], usages[0])
         counts: dict[str, Any] = {
-            "prompt_tokens": total("input_tokens"),
-            "completion_tokens": total("output_tokens"),
-            "total_tokens": total("total_tokens"),
+            "prompt_tokens": total.input_tokens,
+            "completion_tokens": total.output_tokens,
+            "total_tokens": total.total_tokens,
         }
-        if cached := total("cache_read_tokens"):
-            counts["prompt_tokens_details"] = {"cached_tokens": cached}
-        if reasoning := total("reasoning_tokens"):
-            counts["completion_tokens_details"] = {"reasoning_tokens": reasoning}
+        if total.cache_read_tokens:
+            counts["prompt_tokens_details"] = {"cached_tokens": total.cache_read_tokens}
+        if total.reasoning_tokens:
+            counts["completion_tokens_details"] = {"reasoning_tokens": total.reasoning_tokens}
         return b',"usage":' + dumps(counts)

@@ -19,6 +19,7 @@ from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.json import dumps
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import (
+    UNKNOWN_OUTCOME,
     File,
     Image,
     Part,
@@ -31,7 +32,6 @@ from rxllm.protocol.parts import (
 )
 from rxllm.wires.request import Request
 
-NO_RESULT = "This call was not run, so it has no result."
 NO_OUTPUT = "(no output)"
 OPENING = "(The conversation begins.)"
 FROM_ASSISTANT = "(The assistant's last turn included this.)"
@@ -165,7 +165,7 @@ def _sendable_call(call: ToolCall, own: bool, tools: Collection[str]) -> ToolCal
 
 def _result_of(call: ToolCall, results: _Results) -> ToolResult:
     if not results.get(call.id):
-        return ToolResult(call.id, call.error or NO_RESULT, is_error=True)
+        return ToolResult(call.id, call.error or UNKNOWN_OUTCOME, is_error=True)
     result = results[call.id].popleft()
     return result if result.content.strip() or result.attachments else replace(result, content=NO_OUTPUT)
 

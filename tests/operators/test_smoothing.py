@@ -113,7 +113,7 @@ def test_coalesce_keeps_interleaved_parts_apart():
 def test_misuse():
     with pytest.raises(MisuseError, match="Did you mean 'word'"):
         smooth("words")
-    with pytest.raises(MisuseError, match="cannot be -1"):
+    with pytest.raises(MisuseError, match="from 0 up, not -1"):
         smooth(delay=-1)
     with pytest.raises(MisuseError, match="above 0"):
         coalesce(0)

@@ -217,7 +217,7 @@ async def test_events_from_another_thread_and_a_background_task():
     [
         ({"format": "open-ai"}, "Did you mean 'openai'"),
         ({"reveal": ["error"]}, "Did you mean 'errors'"),
-        ({"heartbeat": 0}, "positive number of seconds"),
+        ({"heartbeat": 0}, "number of seconds above 0"),
     ],
 )
 def test_bad_options(options, message):

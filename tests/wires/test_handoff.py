@@ -6,8 +6,7 @@ from itertools import product
 import pytest
 
 from rxllm import Image, Message, ToolResult, sources
-from rxllm.protocol.parts import ToolSpec
-from rxllm.wires.history import NO_RESULT
+from rxllm.protocol.parts import UNKNOWN_OUTCOME, ToolSpec
 from tests.support import bodies
 from tests.support.bodies import sse
 from tests.support.streams import model_answering, result
@@ -199,7 +198,7 @@ def test_hand_off(first, second):
         "Orla",
         "Brisk",
         "At noon.",
-        NO_RESULT,
+        UNKNOWN_OUTCOME,
         "And tomorrow?",
     ):
         assert text.count(said) == 1, said

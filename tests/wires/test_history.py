@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import (
+    UNKNOWN_OUTCOME,
     Citation,
     File,
     Image,
@@ -22,7 +23,6 @@ from rxllm.wires import Request
 from rxllm.wires.history import (
     FROM_ASSISTANT,
     NO_OUTPUT,
-    NO_RESULT,
     OPENING,
     PLAIN_IDS,
     base64_of,
@@ -130,7 +130,12 @@ def test_every_call_is_answered_at_once_and_in_order():
     turns = sent(said(call("a"), call("b"), invalid), "Hurry.", Message.tool(answer("b")))
     assert turns == [
         ("assistant", call("a"), call("b"), ToolCall("c", "f", {}, "{}", "Cut off.")),
-        ("tool", answer("a", NO_RESULT, is_error=True), answer("b"), answer("c", "Cut off.", is_error=True)),
+        (
+            "tool",
+            answer("a", UNKNOWN_OUTCOME, is_error=True),
+            answer("b"),
+            answer("c", "Cut off.", is_error=True),
+        ),
         ("user", Text("Hurry.")),
     ]
 
@@ -157,7 +162,7 @@ def test_ids_are_rewritten_to_the_rules_of_the_api_and_stay_the_same_as_history_
     assert second.id == "abcdefghi"
     assert [(result.call_id, result.content) for result in results] == [
         (first.id, "ok"),
-        (second.id, NO_RESULT),
+        (second.id, UNKNOWN_OUTCOME),
     ]
     assert sent(*history, said(call("more")), call_ids=nine)[:2] == turns
 

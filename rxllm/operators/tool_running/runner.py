@@ -16,6 +16,7 @@ from rxllm.operators.tool_running.invoke import invoke, is_async, maybe_await
 from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import MisuseError, unknown_name
 from rxllm.protocol.events import Event, ToolProgress, ToolStart
+from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.parts import ToolCall, ToolResult, ToolSpec
 from rxllm.runtime.flow import Flow
 from rxllm.runtime.loops import resolve
@@ -59,6 +60,8 @@ class ToolSettings:
     on_call: Callable[[ToolRun], object] | None = None
 
     def __post_init__(self) -> None:
+        check_seconds(tool_timeout=self.tool_timeout)
+        check_seconds(grace=self.grace, may_be_zero=True)
         if self.max_concurrency < 1:
             raise MisuseError(f"max_concurrency cannot be {self.max_concurrency}.")
 

@@ -239,12 +239,10 @@ class _Loop(Producer[Event]):
         return estimate_tokens(self._context, map(spec_of, self._recipe.options["tools"]))
 
     async def _window_of(self, name: str | Model) -> int | None:
-        model = (self._recipe.options.get("models") or default_models).get(name)
-        if not model.context_window:
+        start = (self._recipe.options.get("models") or default_models).resolve(name).step_start()
+        if not start.context_window:
             await load_prices()
-        return context_window_of(
-            StepStart(model.name, provider=model.provider, context_window=model.context_window)
-        )
+        return context_window_of(start)
 
     async def _compaction_due(self) -> tuple[Plan, int] | None:
         if not (compaction := self._recipe.compaction) or self.flow.stop:

@@ -153,10 +153,7 @@ class StreamView:
         self._model = self._model or end.message.model
         self._steps += 1
         if usage := end.usage:
-            before = self._usage or Usage()
-            self._usage = Usage(
-                _sum(before.input_tokens, usage.input_tokens), _sum(before.output_tokens, usage.output_tokens)
-            )
+            self._usage = self._usage + usage if self._usage else usage
 
     def _footer(self) -> str:
         """Tokens and cost are of all steps. Speed is of the last."""
@@ -174,7 +171,3 @@ class StreamView:
         if self._step.end:
             return None
         return "streaming" if self._step.blocks else "waiting for the model"
-
-
-def _sum(left: int | None, right: int | None) -> int | None:
-    return None if left is None and right is None else (left or 0) + (right or 0)
