@@ -20,7 +20,6 @@ from rxllm.operators.timeout import timeout
 from rxllm.operators.tool_running.operator import run_tools
 from rxllm.operators.tool_running.runner import ToolRun
 from rxllm.parsing.json_patches import Patch
-from rxllm.runtime.naming import name_exports
 
 __all__ = [
     "JsonUpdate",
@@ -52,5 +51,3 @@ __all__ = [
     "track_tool_calls",
     "with_event_target",
 ]
-
-name_exports(globals(), __all__)

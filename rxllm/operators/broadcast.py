@@ -1,17 +1,23 @@
-from itertools import takewhile
+from functools import partial
 from threading import Lock
+from typing import NamedTuple
 
 from reactivex import Observable
 
-from rxllm.operators.stopping import stoppable
-from rxllm.protocol.draft import Draft
+from rxllm.operators.stopping import Stopping
 from rxllm.protocol.errors import TRUNCATED, MisuseError
-from rxllm.protocol.events import Event, StepEnd, StepStart
-from rxllm.runtime.flow import Flow, Stop
+from rxllm.protocol.events import Event, StepStart
+from rxllm.protocol.fragments import Identity
+from rxllm.protocol.step_tracker import StepTracker
+from rxllm.runtime.flow import Downstream, Flow, Stop, Subscription
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.replay import Log, Reader
+from rxllm.runtime.stage import Staged
+from rxllm.runtime.stopping import StopGuard
 from rxllm.runtime.stream import Operator, Stream
 
 
+@in_specs("operator")
 def broadcast() -> Operator[Event, Event]:
     """Shares one request among any number of consumers. It starts with the first, and is never repeated.
 
@@ -21,30 +27,43 @@ def broadcast() -> Operator[Event, Event]:
 
     def apply(source: Observable[Event]) -> Stream[Event]:
         hub = _Hub(source)
-        return Stream(lambda: _Consumer(hub))
+        return Stream(partial(_Consumer, hub))
 
     return apply
+
+
+class _Notice(NamedTuple):
+    """Travels in the log beside the events, for `Downstream.notify`."""
+
+    news: StepStart | Identity
 
 
 class _Hub:
     def __init__(self, source: Observable[Event]) -> None:
         self._source = source
-        self.log: Log[Event] = Log(self._readers_changed)
-        self._flow: Flow | None = None
+        self.log: Log[Event | _Notice] = Log(self._readers_changed)
+        self.flow: Flow | None = None
+        self._tracker = StepTracker(self.log.append)
         self._lock = Lock()
 
     def connect(self, first: Flow) -> None:
+        told = Downstream(
+            runs_tools=first.downstream.runs_tools,
+            is_shared=True,
+            notify=lambda news: self.log.append(_Notice(news)),
+        )
         with self._lock:
-            if self._flow:
+            if self.flow:
                 return
-            self._flow = first.independent()
-        self._flow.shared_out, self._flow.runs_tools = True, first.runs_tools
-        stoppable(self._source).attach(self, self._flow)
-        self.log.loop = self._flow.bound_loop
+            self.flow = Flow(Subscription(first.subscription.loop, first.subscription.base), told)
+        if first.stop:
+            self.flow.request_stop(first.stop)
+        Stream(Stopping, self._source).attach(self, self.flow)
+        self.log.loop = self.flow.subscription.loop
         self._readers_changed()
 
     def on_next(self, event: Event) -> None:
-        self.log.append(event)
+        self._tracker.feed(event)
         readers = self.log.readers
         if readers and readers[0].behind:
             self._readers_changed()
@@ -53,16 +72,12 @@ class _Hub:
         self.log.end(error)
 
     def on_completed(self) -> None:
-        step = list(takewhile(lambda event: type(event) is not StepEnd, reversed(self.log.items)))[::-1]
-        if any(type(event) is StepStart for event in step):  # the loop that it ran on has shut down
-            part_ends, end = Draft(step).ending(error=TRUNCATED)
-            for part_end in part_ends:
-                self.log.append(part_end)
-            self.log.append(end)
+        if self._tracker.in_step:  # the loop that it ran on has shut down
+            self._tracker.close(error=TRUNCATED)
         self.log.end()
 
     def _readers_changed(self) -> None:
-        if (flow := self._flow) is None:
+        if (flow := self.flow) is None:
             return
         flow.hold(self)  # first, so that a reader that catches up on another thread cannot be missed
         readers = self.log.readers
@@ -72,13 +87,35 @@ class _Hub:
             flow.request_stop(Stop())
 
 
-class _Consumer(Reader[Event]):
+class _Consumer(StopGuard):
+    """The last consumer's stop ends the request. Any other's ends only that consumer's own stream."""
+
     def __init__(self, hub: _Hub) -> None:
-        super().__init__(hub.log)
         self._hub = hub
+        self._stopped_request = False
 
     def start(self) -> None:
-        if not self._hub.log.ended and self.flow.blocks(self._hub.log.loop):
+        log, caller = self._hub.log, self.flow.subscription.caller
+        if not log.ended and caller and log.loop and caller.blocked_loop is log.loop:
             raise MisuseError("This broadcast runs on the loop that `.run()` or `for` would block. Await it.")
-        super().start()
+        self.source = Staged(partial(Reader, log, ignores_stops=True))
+        self._stopped_request = bool(self.flow.stop) and self._hub.flow is None
+        self.connect()
         self._hub.connect(self.flow)
+
+    def on_next(self, item: Event | _Notice) -> None:
+        if type(item) is not _Notice:
+            return super().on_next(item)
+        if type(item.news) is Identity:
+            self.tracker.identity = item.news
+        return self.flow.downstream.notify(item.news)
+
+    def source_will_end(self, stop: Stop) -> bool:
+        log, flow = self._hub.log, self._hub.flow
+        if flow and len(log.readers) == 1 and not log.ended:
+            self._stopped_request = True
+            flow.request_stop(stop)
+        return self._stopped_request
+
+    def would_start_over(self) -> bool:
+        return not self._stopped_request

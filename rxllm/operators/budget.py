@@ -6,15 +6,16 @@ from msgspec.structs import replace
 
 from rxllm.catalog import prices
 from rxllm.catalog.pricing import OwnRates, cost_of
-from rxllm.operators.misuse import after_compare
 from rxllm.operators.stopping import Stopping
 from rxllm.protocol.errors import MisuseError
-from rxllm.protocol.events import Delta, Event, Labelled, StepEnd, StepStart, UsageUpdate
+from rxllm.protocol.events import Delta, Event, StepEnd, StepStart, UsageUpdate, innermost
 from rxllm.protocol.tokens import billed_usage, estimated_usage
 from rxllm.protocol.usage import Dollars, Usage
 from rxllm.protocol.usage import dollars as to_decimal
 from rxllm.runtime.flow import Stop
 from rxllm.runtime.loops import running_loop
+from rxllm.runtime.naming import in_specs
+from rxllm.runtime.prices import load_prices
 from rxllm.runtime.stream import Operator, operator
 
 _REASON = "budget"
@@ -65,7 +66,8 @@ class Budget:
     def _reserve(self, amount: Decimal) -> bool:
         with self._lock:
             fits = self.spent + amount < self.limit
-            self.spent += amount * fits
+            if fits:
+                self.spent += amount
         return fits
 
     def _charge(self, amount: Decimal) -> None:
@@ -76,6 +78,7 @@ class Budget:
             spender.halt()
 
 
+@in_specs("operator", "allowance")
 def budget(allowance: Budget) -> Operator[Event, Event]:
     """Charges the stream to a `Budget`. Once that is spent, steps end as `cancelled`, with reason "budget".
 
@@ -87,77 +90,70 @@ def budget(allowance: Budget) -> Operator[Event, Event]:
     return operator(lambda: _Spending(allowance))
 
 
-class _Spending(Stopping):
-    watches_events = True
+class _Step:
+    """What one running step has been charged so far."""
 
+    def __init__(self, start: StepStart) -> None:
+        self.start, self.usage = start, estimated_usage(start, None, 0)
+        self.charged = Decimal(0)
+        self.characters = self.estimated_at = 0
+
+
+class _Spending(Stopping):
     def __init__(self, allowance: Budget) -> None:
         self._budget = allowance
-        self._start = StepStart()
-        self._charged = Decimal(0)
-        self._usage = Usage()
-        self._characters = self._estimated_at = 0
-        self._between_steps = False
+        self._steps: dict[tuple[str, ...], _Step] = {}  # by lane
 
     def begin(self) -> None:
         allowance = self._budget
-        if allowance.unit == "dollars" and not prices.loaded() and (loop := running_loop()):
+        if allowance.unit == "dollars" and not prices.loaded() and running_loop():
             # The price must be known before the request goes out.
-            loop.run_in_executor(None, prices.load).add_done_callback(lambda _: self.guarded(self.begin))
+            self.flow.spawn(load_prices()).add_done_callback(lambda _: self.guarded(self.begin))
             return
         allowance._spenders.add(self)
         self.on_close(partial(allowance._spenders.discard, self))
         if allowance.exhausted:
-            self.upstream.request_stop(Stop(_REASON))
+            self.stop(Stop(_REASON))
         super().begin()
 
     def halt(self) -> None:
-        self.stop(Stop(_REASON, gentle=self._between_steps))  # tools that are running cost no tokens
+        self.stop(Stop(_REASON, gentle=not self._steps))  # tools that are running cost no tokens
 
-    def step_started(self, start: StepStart) -> None:
-        self._start, self._between_steps = start, False
-        self._characters = self._estimated_at = 0
-        self._usage = estimated_usage(start, None, 0)
+    def on_next(self, item: Event) -> None:
+        lane, event = innermost(item)
+        if type(event) is StepStart:
+            self.guarded(partial(self._start_step, lane, event))
+        elif type(event) is StepEnd and (step := self._steps.pop(lane, None)):
+            self._settle(step, billed_usage(step.start, event), event.message.response_model)
+            if self._budget.exhausted:
+                self.halt()
+        super().on_next(item)
+        if step := self._steps.get(lane):
+            self._estimate(step, event)
+
+    def _start_step(self, lane: tuple[str, ...], start: StepStart) -> None:
         if start.model is None and start.purpose == "compaction":  # no request lies behind it
             return
-        try:
-            amount = self._budget._amount(self._usage, start)
-        except MisuseError as error:
-            self.fail(error)
-            return
+        step = _Step(start)
+        amount = self._budget._amount(step.usage, start)
+        self._steps[lane] = step
         if self._budget._reserve(amount):
-            self._charged = amount
+            step.charged = amount
         else:
             self.stop(Stop(_REASON))
 
-    def saw(self, event: Event) -> None:
+    def _estimate(self, step: _Step, event: Event) -> None:
         if isinstance(event, Delta):
-            self._characters += len(event.delta)
-            if self._characters - self._estimated_at < _ESTIMATE_EVERY:
-                return
+            step.characters += len(event.delta)
         elif type(event) is UsageUpdate:
-            self._usage = replace(
-                event.usage, input_tokens=event.usage.input_tokens or self._usage.input_tokens
+            step.usage = replace(
+                event.usage, input_tokens=event.usage.input_tokens or step.usage.input_tokens
             )
-        else:
-            if isinstance(event, Labelled):
-                self.fail(after_compare("budget"))
-            return
-        self._estimated_at = self._characters
-        self._settle(
-            self._budget._amount(estimated_usage(self._start, self._usage, self._characters), self._start)
-        )
+        if type(event) is UsageUpdate or step.characters - step.estimated_at >= _ESTIMATE_EVERY:
+            step.estimated_at = step.characters
+            self._settle(step, estimated_usage(step.start, step.usage, step.characters))
 
-    def step_ended(self, end: StepEnd) -> StepEnd:
-        self._between_steps = True
-        usage = billed_usage(self._start, end)
-        self._settle(
-            self._budget._amount(usage, self._start, end.message.response_model) if usage else Decimal(0)
-        )
-        self._charged = Decimal(0)
-        if self._budget.exhausted:
-            self.halt()
-        return end
-
-    def _settle(self, amount: Decimal) -> None:
-        change, self._charged = amount - self._charged, amount
+    def _settle(self, step: _Step, usage: Usage | None, response_model: str | None = None) -> None:
+        amount = self._budget._amount(usage, step.start, response_model) if usage else Decimal(0)
+        change, step.charged = amount - step.charged, amount
         self._budget._charge(change)

@@ -11,6 +11,7 @@ from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import Event
 from rxllm.runtime.flow import Cancel, Stop
 from rxllm.runtime.loops import call_on, on_background_loop
+from rxllm.runtime.naming import named
 from rxllm.runtime.stream import Operator, operator
 
 Signal = asyncio.Event | threading.Event | Observable[Any]
@@ -18,6 +19,7 @@ Signal = asyncio.Event | threading.Event | Observable[Any]
 _POLL_SECONDS = 0.02
 
 
+@named
 def cancel_on(signal: Signal) -> Operator[Event, Event]:
     """Ends the step as `cancelled`, with its partial message, once the signal is set or emits."""
     if not isinstance(signal, asyncio.Event | threading.Event | Observable):
@@ -34,7 +36,7 @@ class Signalled(Stopping):
 
     def begin(self) -> None:
         if self._flag and self._flag.is_set():
-            self.upstream.request_stop(self._stop)  # before the source starts, so that nothing is sent
+            self.stop(self._stop)  # before the source starts, so that nothing is sent
         super().begin()
         if isinstance(self._signal, Observable):
             listening = self._signal.subscribe(

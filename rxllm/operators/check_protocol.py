@@ -1,10 +1,12 @@
 from rxllm.protocol.errors import ProtocolError
 from rxllm.protocol.events import Event
 from rxllm.protocol.grammar import GrammarCheck
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, operator
 
 
+@in_specs("operator")
 def check_protocol() -> Operator[Event, Event]:
     """Fails with `ProtocolError`, naming the rule and the event, on a stream that breaks the grammar."""
     return operator(_Checking)

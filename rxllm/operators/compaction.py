@@ -10,6 +10,7 @@ from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import Event, StepEnd, StepStart
 from rxllm.protocol.tokens import billed_usage
 from rxllm.runtime.flow import Stop
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.prices import load_prices_ahead
 from rxllm.runtime.stream import Operator, operator
 
@@ -18,6 +19,7 @@ When = Callable[[Event], bool] | Observable[Any] | None
 _REASON = "compaction"
 
 
+@in_specs("operator", "context_window", "reserve")
 def take_until_compaction(
     *, context_window: int | None = None, reserve: int | None = None, when: When = None
 ) -> Operator[Event, Event]:

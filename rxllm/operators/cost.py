@@ -1,20 +1,17 @@
-from decimal import Decimal
-
 from msgspec.structs import replace
 
 from rxllm.catalog.pricing import OwnRates, cost_of, own_rates
-from rxllm.operators.misuse import after_compare
-from rxllm.protocol.events import Event, Labelled, StepEnd, StepStart
+from rxllm.protocol.events import Event, StepEnd, StepStart, innermost, with_innermost
+from rxllm.protocol.run_state import NO_COST
 from rxllm.protocol.tokens import billed_usage
 from rxllm.protocol.usage import Cost
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.prices import load_prices_ahead
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, operator
 
-_ZERO = Decimal(0)
-_NOTHING = Cost(total=_ZERO, input=_ZERO, output=_ZERO, cache_read=_ZERO, cache_write=_ZERO)
 
-
+@in_specs("operator", "rates")
 def accumulate_cost(rates: OwnRates = None) -> Operator[Event, Event]:
     """Sets `cost` and a running `total_cost` on each `step.end`, failed attempts included.
 
@@ -23,50 +20,32 @@ def accumulate_cost(rates: OwnRates = None) -> Operator[Event, Event]:
     return operator(lambda: _Costing(rates))
 
 
-class RunningCost:
-    """Adds up steps. One that is only noted is priced when the total is asked for."""
-
-    def __init__(self, rates: OwnRates = None) -> None:
-        self._rates = rates
-        self._total: Cost | None = _NOTHING
-        self._noted: list[tuple[StepStart, StepEnd]] = []
-
-    def add(self, start: StepStart, end: StepEnd, known: Cost | None = None) -> Cost | None:
-        usage = billed_usage(start, end)
-        if usage is None:
-            return None
-        cost = known or cost_of(usage, start, self._rates, end.message.response_model)
-        self._total = self._total and cost and self._total + cost
-        return cost
-
-    def note(self, start: StepStart, end: StepEnd) -> None:
-        # The usage is settled now, so that no step's input is kept alive.
-        self._noted.append((replace(start, input=None), replace(end, usage=billed_usage(start, end))))
-
-    def total(self) -> Cost | None:
-        for start, end in self._noted:
-            self.add(start, end, end.cost)
-        self._noted.clear()
-        return self._total
-
-
 class _Costing(Stage[Event, Event]):
+    """A nested stream has a total of its own, and counts toward that of each stream around it."""
+
     passes_deltas = True
 
     def __init__(self, rates: OwnRates) -> None:
         self._rates = rates
-        self._start = StepStart()
-        self._running = RunningCost(rates)
+        self._starts: dict[tuple[str, ...], StepStart] = {}
+        self._totals: dict[tuple[str, ...], Cost | None] = {}
 
-    def on_next(self, event: Event) -> None:
+    def on_next(self, item: Event) -> None:
+        lane, event = innermost(item)
         if type(event) is StepEnd:
-            event = replace(
-                event, cost=self._running.add(self._start, event), total_cost=self._running.total()
-            )
+            cost = self._add(lane, self._starts.pop(lane, StepStart()), event)
+            item = with_innermost(item, replace(event, cost=cost, total_cost=self._totals.get(lane, NO_COST)))
         elif type(event) is StepStart:
-            self._start = event
+            self._starts[lane] = event
             if not own_rates(event, self._rates):
                 load_prices_ahead(self)
-        elif isinstance(event, Labelled):
-            self.fail(after_compare("accumulate_cost"))
-        self.emit(event)
+        self.emit(item)
+
+    def _add(self, lane: tuple[str, ...], start: StepStart, end: StepEnd) -> Cost | None:
+        if (usage := billed_usage(start, end)) is None:
+            return None
+        cost = cost_of(usage, start, self._rates, end.message.response_model)
+        for depth in range(len(lane) + 1):
+            total = self._totals.get(lane[:depth], NO_COST)
+            self._totals[lane[:depth]] = total and cost and total + cost
+        return cost

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from reactivex import Observable
 
@@ -14,6 +14,8 @@ from rxllm.protocol.errors import MisuseError, transport_failure
 from rxllm.protocol.events import Event, StepEnd, StepStart
 from rxllm.protocol.fragments import End, Fragment, Frame
 from rxllm.protocol.limits import DEFAULT_LIMITS, Limits
+from rxllm.runtime.flow import Stop
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, Stream, operator
 from rxllm.wires import get_wire
@@ -22,11 +24,13 @@ In = TypeVar("In")
 Out = TypeVar("Out")
 
 
+@in_specs("operator", "limits")
 def sse_decode(*, limits: Limits = DEFAULT_LIMITS) -> Operator[bytes, Frame | End]:
     """Bytes to server-sent events. A failure or a cancellation travels on as a last item, `End`."""
     return _frames(SseFramer, limits)
 
 
+@in_specs("operator", "wire", "include_raw", "limits")
 def parse_wire(
     wire: str, *, include_raw: bool = False, limits: Limits = DEFAULT_LIMITS
 ) -> Operator[Frame | End, Fragment]:
@@ -35,11 +39,13 @@ def parse_wire(
     return _driving(lambda: translator(include_raw, limits.json_depth))
 
 
+@in_specs("operator", "limits")
 def track_tool_calls(*, limits: Limits = DEFAULT_LIMITS) -> Operator[Fragment, Fragment]:
     """Works out which call each tool-call fragment belongs to, and gives every call its own id."""
     return _driving(lambda: CallTracker(limits.json_depth))
 
 
+@in_specs("operator")
 def assemble(
     start: StepStart | None = None, amend: Callable[[StepEnd], StepEnd] | None = None
 ) -> Operator[Fragment, Event]:
@@ -47,6 +53,7 @@ def assemble(
     return _driving(lambda: StepBuilder(start, amend))
 
 
+@in_specs("operator", "wire", "include_raw", "limits")
 def decode(
     wire: str,
     *,
@@ -80,16 +87,16 @@ class _Driving(Stage[In, Out]):
 
     def start(self) -> None:
         machine = self._machine
-        machine.emit = machine.emit_delta = self.emit
+        machine.emit, machine.emit_delta = self.emit, self._shortcut_downstream()
         machine.done = self.complete
         self.on_next = machine.feed  # type: ignore[method-assign]
         self.on_close(self._silence)
         machine.start()
         self.connect()
-        if self.flow.claimed:  # or else a stopping operator needs every delta, to close the step itself
-            machine.emit_delta = self.emit_delta
 
     def on_completed(self) -> None:
+        if stop := self.flow.interrupt:
+            self.guarded(partial(self.on_next, _ending(stop)))
         self.guarded(self._machine.flush)
 
     def _silence(self) -> None:
@@ -105,7 +112,7 @@ class _Framing(Stage[bytes, Frame | End]):
         self._feeding = False
 
     def start(self) -> None:
-        self.claim_stop(self._stop)
+        self.on_stop(self._stop)
         self.connect()  # even if stopped already, so that a source with something open gets to close it
         self._stop()
 
@@ -135,6 +142,7 @@ class _Framing(Stage[bytes, Frame | End]):
             self.fail(error)
 
     def on_completed(self) -> None:
+        self.guarded(self._stop)
         self.guarded(lambda: self._end(*self._framer.flush()))
 
     def on_error(self, error: Exception) -> None:
@@ -145,13 +153,17 @@ class _Framing(Stage[bytes, Frame | End]):
 
     def _stop(self) -> None:
         if (stop := self.flow.interrupt) and not self._feeding:
-            self._end(End(stop.error, None if stop.error else stop.reason))
+            self._end(_ending(stop))
 
     def _end(self, *last: Frame | End) -> None:
         self._feeding = True
         for frame in last:
             self.emit(frame)
         self.complete()
+
+
+def _ending(stop: Stop) -> Any:
+    return End(stop.error, None if stop.error else stop.reason)
 
 
 def _as_bytes(chunk: object) -> bytes:

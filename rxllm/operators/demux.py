@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 from rxllm.protocol.draft import Draft
 from rxllm.protocol.events import ContentEnd, ContentStart, Delta, Event
 from rxllm.protocol.parts import Reasoning, Refusal, Text, ToolCall
+from rxllm.runtime.naming import named
 from rxllm.runtime.promise import Promise
 from rxllm.runtime.replay import Log, Reader
 from rxllm.runtime.side_tasks import SideTasks
@@ -36,6 +37,7 @@ class PartStream(Stream[Delta], Generic[P]):
 Handler = Callable[[PartStream[P]], object] | None
 
 
+@named
 def demux(
     *,
     text: Handler[Text] = None,
@@ -67,7 +69,7 @@ class _Demux(Stage[Event, Event]):
             if handler := self._handlers.get(event.content_type):
                 part: PartStream[Any] = PartStream(event)
                 self._open[event.index] = part
-                part._log.loop = self.flow.bound_loop
+                part._log.loop = self.flow.subscription.loop
                 self._tasks.add(handler(part))
         elif type(event) is ContentEnd:
             if event.index in self._open:

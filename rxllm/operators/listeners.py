@@ -9,10 +9,12 @@ from rxllm.operators.event_target import Listener, TextEventTarget
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.messages import Message
 from rxllm.runtime.loops import call_on
+from rxllm.runtime.naming import named
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, operator
 
 
+@named
 def with_event_target(target: TextEventTarget) -> Operator[Event, Event]:
     """Calls the target's listeners with each event, then passes it on.
 

@@ -14,18 +14,20 @@ def require_streams(what: str, sources: Iterable[object]) -> None:
             raise MisuseError(f"{what} takes streams, such as sources.chat(model, input), not {source!r}.")
 
 
-def after_compare(operator: str) -> MisuseError:
-    return MisuseError(f"{operator} cannot come after compare. Pipe it into each of the streams instead.")
-
-
-def refuse_repetition(flow: Flow, what: str) -> None:
-    if flow.runs_tools:
+def refuse_repetition(flow: Flow, what: str, stream: object) -> None:
+    """`stream` stands for the loop or `run_tools` that is being subscribed to."""
+    if flow.downstream.runs_tools:
         raise MisuseError(
             f"Tools would run twice, since something after {what} runs them too. "
             "A loop runs its own, and takes the options of run_tools."
         )
-    if flow.repeated_by:
+    if repeated_by := flow.downstream.repeated_by:
         raise MisuseError(
-            f"{flow.repeated_by} cannot come after {what}: it would repeat requests and tools that have run. "
+            f"{repeated_by} cannot come after {what}: it would repeat requests and tools that have run. "
             "Put it before run_tools, or in the loop's each_step=[...]."
+        )
+    if stream in flow.subscription.ran_tools:
+        raise MisuseError(
+            f"An operator such as retry or repeat subscribed again to {what}, which has already run tools. "
+            "To retry a request, use each_step=[ops.retry()]. To run it all again, use reactivex.defer."
         )

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any, Literal, overload
 
@@ -19,6 +20,8 @@ from rxllm.protocol.events import (
 from rxllm.protocol.json import dumps
 from rxllm.protocol.limits import DEFAULT_LIMITS, Limits
 from rxllm.protocol.parts import ToolCall
+from rxllm.runtime.naming import in_specs
+from rxllm.runtime.sink import message_of
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, operator
 
@@ -54,12 +57,14 @@ def partial_json(*, limits: Limits = ...) -> Operator[Event, JsonUpdate]: ...
 def partial_json(
     on_update: Callable[[JsonUpdate], object], *, limits: Limits = ...
 ) -> Operator[Event, Event]: ...
+@in_specs("operator", "limits")
 def partial_json(
     on_update: Callable[[JsonUpdate], object] | None = None, *, limits: Limits = DEFAULT_LIMITS
 ) -> Operator[Event, Any]:
     """Shows tool calls' arguments, and an answer in JSON, while they stream. It is for display only.
 
-    With `on_update`, every event passes on and the updates go to the callback. Without, it emits the updates.
+    With `on_update`, every event passes on and the updates go to the callback. Without, it emits the updates,
+    and raises `StreamError` if the stream failed.
     """
     if iscoroutinefunction(on_update):
         raise MisuseError(
@@ -81,6 +86,7 @@ class _Reading(Stage[Event, Any]):
         self._answer: _Document | None = None  # it may run over several text parts
         self._finished: list[ContentStart] = []
         self._answering = True
+        self._last: StepEnd | None = None
 
     def on_next(self, event: Event) -> None:
         if self._on_update:
@@ -100,6 +106,11 @@ class _Reading(Stage[Event, Any]):
             self._answering = event.purpose == "answer"
         elif type(event) is StepEnd:
             self._end_step(event)
+
+    def on_completed(self) -> None:
+        if self._last and not self._on_update:
+            self.guarded(partial(message_of, self._last))
+        self.complete()
 
     def _start_part(self, start: ContentStart) -> None:
         if start.content_type == "tool-call":
@@ -131,6 +142,7 @@ class _Reading(Stage[Event, Any]):
         self._report(call, "invalid" if part.arguments is None else "complete", patches)
 
     def _end_step(self, end: StepEnd) -> None:
+        self._last = end
         if self._answer:
             self._end_answer(self._answer, [])
         finished, self._finished = self._finished, []

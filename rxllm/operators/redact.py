@@ -1,11 +1,24 @@
+from typing import assert_never
+
 from msgspec.structs import replace
 
-from rxllm.operators.rewriting import Edit, Rewriting, Shown
+from rxllm.operators.rewriting import Edit, NotOfAPart, Rewriting, Shown
 from rxllm.parsing.live_json import opens_object
 from rxllm.protocol.errors import MisuseError
-from rxllm.protocol.events import ContentStart, Event, LoopEnd, Raw, StepEnd, ToolProgress
+from rxllm.protocol.events import (
+    ContentStart,
+    Event,
+    LoopEnd,
+    Raw,
+    StepEnd,
+    StepStart,
+    ToolProgress,
+    ToolStart,
+    UsageUpdate,
+)
+from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import TEXT_PARTS, Part, ToolCall
-from rxllm.protocol.transcript import Transcript
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Operator, operator
 from rxllm.text.patterns import Patterns, as_literal_and_regex, compile_patterns
 from rxllm.text.redaction import Redactor
@@ -13,6 +26,7 @@ from rxllm.text.rewording import Splice
 from rxllm.text.scanner import Scanner, Stretch
 
 
+@in_specs("operator", "patterns", "replacement")
 def redact(*patterns: Patterns, replacement: str = "[redacted]") -> Operator[Event, Event]:
     """Replaces every match, in every event. `raw` events are dropped, since they hold text in pieces.
 
@@ -26,37 +40,35 @@ def redact(*patterns: Patterns, replacement: str = "[redacted]") -> Operator[Eve
 
 class _Redacting(Rewriting):
     def __init__(self, redactor: Redactor) -> None:
-        super().__init__()
+        super().__init__(redactor)
         self._redactor = redactor
-        self._last_history = self._last_clean = Transcript()
 
     def edit(self, start: ContentStart) -> Edit:
         if start.content_type in TEXT_PARTS:
             return _Text(self, start, self._redactor)
-        return (_Call if start.content_type == "tool-call" else _Whole)(self, start, self._redactor)
+        return (_Arguments if start.content_type == "tool-call" else _Whole)(self, start, self._redactor)
 
-    def rewrite(self, event: Event) -> Event | None:
+    def rewrite(self, event: NotOfAPart) -> Event | None:
         redactor = self._redactor
-        match event:
+        match event:  # every type is named, so that a new one cannot pass unseen
             case Raw():
                 return None
             case ToolProgress():
                 return replace(event, value=redactor.value(event.value))
-            case StepEnd(error=error) if error:
-                message, code = redactor.text(error.message), redactor.optional(error.code)
-                return replace(event, error=replace(error, message=message, code=code))
+            case StepEnd(error=error):
+                if error:
+                    error = replace(
+                        error, message=redactor.text(error.message), code=redactor.optional(error.code)
+                    )
+                return replace(event, error=error)
             case LoopEnd():
                 return replace(event, detail=redactor.optional(event.detail))
-        return event
+            case StepStart() | UsageUpdate() | ToolStart():
+                return event
+        assert_never(event)
 
-    def rewrite_history(self, transcript: Transcript) -> Transcript:
-        # Each step's input is mostly the last one's, so only the new messages are searched.
-        known = dict(zip(map(id, self._last_history), self._last_clean, strict=True))
-        clean = (
-            self.recall(each) or known.get(id(each)) or self._redactor.message(each) for each in transcript
-        )
-        self._last_history, self._last_clean = transcript, Transcript(tuple(clean))
-        return self._last_clean
+    def rewrite_message(self, message: Message) -> Message:
+        return self._redactor.message(message)
 
 
 class _Whole(Shown):
@@ -95,7 +107,7 @@ class _Text(_Whole):
             self.show(text)
 
 
-class _Call(_Whole):
+class _Arguments(_Whole):
     def __init__(self, stage: Rewriting, start: ContentStart, redactor: Redactor) -> None:
         super().__init__(stage, start, redactor)
         self._json = redactor.json()

@@ -8,23 +8,25 @@ from msgspec.structs import replace
 from reactivex import Observable
 
 from rxllm.operators.misuse import require_streams
-from rxllm.operators.stopping import stoppable
 from rxllm.parsing.machine import ignore
-from rxllm.protocol.draft import Draft
 from rxllm.protocol.errors import ErrorInfo, MisuseError
-from rxllm.protocol.events import Event, StepEnd, StepStart
+from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.limits import check_seconds
-from rxllm.runtime.flow import Cancel
-from rxllm.runtime.stage import Stage, subscribe
+from rxllm.protocol.step_tracker import StepTracker
+from rxllm.runtime.flow import Cancel, Downstream
+from rxllm.runtime.naming import in_specs
+from rxllm.runtime.stage import Stage, Staged
+from rxllm.runtime.stopping import stoppable
 from rxllm.runtime.stream import Operator, Stream, operator
 
 When = Callable[[ErrorInfo], bool] | None
 
 
+@in_specs("operator", "max_retries", "delay", "max_delay")
 def retry(
     max_retries: int = 2, *, delay: float = 0.5, max_delay: float = 60, when: When = None
 ) -> Operator[Event, Event]:
-    """Repeats a step that failed for a passing reason, even in mid-stream.
+    """Retries a request after a transient error, even in mid-stream.
 
     Waits start at `delay` and double, with jitter; the provider's `retry_after` replaces them. None is
     longer than `max_delay`. `when` narrows the errors that are retried.
@@ -40,6 +42,7 @@ def retry_before_output(source: Observable[Event], max_retries: int) -> Stream[E
     return Stream(lambda: _RetryBeforeOutput(max_retries, 0.5, 60, None), source)
 
 
+@in_specs("operator", "sources")
 def fallback(*sources: Observable[Event], when: When = None) -> Operator[Event, Event]:
     """Moves to the next of `sources` when a step fails, for any reason or for those that `when` accepts.
 
@@ -50,21 +53,20 @@ def fallback(*sources: Observable[Event], when: When = None) -> Operator[Event, 
 
 
 class _Repeating(Stage[Event, Event]):
-    name: str
     passes_deltas = True
-    source_is_ours = False  # so it is sure to act on a stop
 
-    def replaces_default_retries(self) -> bool:
-        return False
+    def told(self, downstream: Downstream) -> Downstream:
+        """What the next attempt is told."""
+        raise NotImplementedError
 
-    def next_attempt(self, end: StepEnd, error: ErrorInfo) -> tuple[Observable[Event], float] | None:
+    def next_attempt(self, end: StepEnd, error: ErrorInfo) -> tuple[Staged[Event], float] | None:
         """The source to try next and the seconds to wait, or `None` to let the failure stand."""
         raise NotImplementedError
 
     def start(self) -> None:
         self.repeats = 0
-        self._next: tuple[Observable[Event], float] | None = None
-        self._start = StepStart()
+        self._next: tuple[Staged[Event], float] | None = None
+        self._tracker = StepTracker(self.emit)
         self._cancel: Cancel = ignore  # the running attempt, or the wait for the next
         self._waiting = False
         self.on_close(lambda: self._cancel())
@@ -77,68 +79,53 @@ class _Repeating(Stage[Event, Event]):
             if event.error and not event.retrying and not self.flow.stop and not self._started_tools(event):
                 self._next = self.next_attempt(event, event.error)
                 event = replace(event, retrying=True) if self._next else event
-        elif type(event) is StepStart:
-            self._start = event
-        self.emit(event)
+        self._tracker.feed(event)
 
     def on_completed(self) -> None:
-        self.guarded(self._go_on)
-
-    def _go_on(self) -> None:
         self._upstream.detach()
-        if self._next is None:
-            return self.complete()
-        (source, seconds), self._next = self._next, None
+        self.guarded(self._finish if self.flow.stop or not self._next else partial(self._wait, *self._next))
+
+    def _wait(self, source: Staged[Event], seconds: float) -> None:
+        self._next = None
         self.repeats += 1
-        self.claim_stop(self._give_up)
-        self._waiting = True
-        if self.flow.stop:
-            self._give_up()
-        elif seconds:
+        if seconds:
+            self._waiting = True
+            self.on_stop(lambda: self._finish() if self._waiting else None)
             self._cancel = self.later(seconds, partial(self._attempt, source))
         else:
             self._attempt(source)
-        return None
 
     def _started_tools(self, end: StepEnd) -> bool:
-        may_run_tools = self.flow.runs_tools or self.flow.shared_out
+        may_run_tools = self.flow.downstream.runs_tools or self.flow.downstream.is_shared
         return may_run_tools and any(call.arguments is not None for call in end.message.tool_calls)
 
-    def _attempt(self, source: Observable[Event]) -> None:
-        self._waiting = False
-        repeats = self.repeats
-        self._upstream = upstream = self.branch()
-        upstream.repeated_by = self.name
-        upstream.retried = upstream.retried or self.replaces_default_retries()
-        upstream.is_fallback = upstream.is_fallback or source is not self.source
-        cancel = subscribe(source if self.source_is_ours else stoppable(source), self, upstream)
+    def _attempt(self, source: Staged[Event]) -> None:
+        self._waiting, repeats = False, self.repeats
+        self._upstream = self.branch(self.told(self.flow.downstream))
+        cancel = source.attach(self, self._upstream).dispose
         if self.closed:
             cancel()
         elif repeats == self.repeats:  # or else it has already failed, and been followed
             self._cancel = cancel
 
-    def _give_up(self) -> None:
-        """A step was promised, so a stop during the wait still gets one, with no request behind it."""
-        if self._waiting and (stop := self.flow.stop):
-            self._waiting = False
-            self.emit(self._start)
-            self.emit(replace(Draft([self._start]).ending(stop.reason, stop.error)[1], sent=False))
-            self.complete()
+    def _finish(self) -> None:
+        """After `retrying=True`, consumers expect another step. If we were stopped, they get an empty one."""
+        if (stop := self.flow.stop) and self._tracker.outcome:
+            self._tracker.finish(stop.reason, stop.error)
+        self.complete()
 
 
 class _Retry(_Repeating):
-    name = "retry"
-
     def __init__(self, max_retries: int, delay: float, max_delay: float, when: When) -> None:
         self._max_retries, self._delay, self._max_delay, self._when = max_retries, delay, max_delay, when
 
-    def replaces_default_retries(self) -> bool:
-        return self._when is None and not self.source_is_ours
+    def told(self, downstream: Downstream) -> Downstream:
+        return downstream._replace(repeated_by="retry", retried=downstream.retried or self._when is None)
 
     def covers(self, end: StepEnd, error: ErrorInfo) -> bool:
         return (error.retryable or error.kind == "timeout") and (not self._when or self._when(error))
 
-    def next_attempt(self, end: StepEnd, error: ErrorInfo) -> tuple[Observable[Event], float] | None:
+    def next_attempt(self, end: StepEnd, error: ErrorInfo) -> tuple[Staged[Event], float] | None:
         if self.source is None or self.repeats >= self._max_retries or not self.covers(end, error):
             return None
         backoff = self._delay * 2.0 ** min(self.repeats, 32) * uniform(0.5, 1)
@@ -146,19 +133,22 @@ class _Retry(_Repeating):
 
 
 class _RetryBeforeOutput(_Retry):
-    source_is_ours = True
+    def told(self, downstream: Downstream) -> Downstream:
+        return downstream
 
     def covers(self, end: StepEnd, error: ErrorInfo) -> bool:
         return error.retryable and not end.message.content
 
 
 class _Fallback(_Repeating):
-    name = "fallback"
-
     def __init__(self, sources: tuple[Observable[Event], ...], when: When) -> None:
         self._sources, self._when = sources, when
 
-    def next_attempt(self, end: StepEnd, error: ErrorInfo) -> tuple[Observable[Event], float] | None:
+    def told(self, downstream: Downstream) -> Downstream:
+        request = downstream.step_request if self.repeats else downstream.replacement
+        return downstream._replace(repeated_by="fallback", replacement=request)
+
+    def next_attempt(self, end: StepEnd, error: ErrorInfo) -> tuple[Staged[Event], float] | None:
         if self.repeats < len(self._sources) and (not self._when or self._when(error)):
-            return self._sources[self.repeats], 0
+            return stoppable(self._sources[self.repeats]), 0
         return None

@@ -4,21 +4,28 @@ A subclass gives each part an `Edit`, which decides what is shown of it. This ke
 result: it numbers the parts, and builds the step's message, and its copy in later transcripts, from them.
 """
 
+from typing import Any
+
 from msgspec.structs import replace
+from reactivex import Observer
 
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import (
     TEXT_DELTAS,
     ContentEnd,
     ContentStart,
+    Delta,
     Event,
     LoopEnd,
-    ReasoningDelta,
-    RefusalDelta,
+    Nested,
+    Raw,
     StepEnd,
     StepStart,
     TextDelta,
     ToolCallDelta,
+    ToolProgress,
+    ToolStart,
+    UsageUpdate,
 )
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import Part, ToolCall
@@ -27,7 +34,7 @@ from rxllm.protocol.transcript import Transcript
 from rxllm.runtime.stage import Stage
 from rxllm.text.rewording import Splice, reworded
 
-DELTAS = frozenset((TextDelta, ReasoningDelta, RefusalDelta, ToolCallDelta))
+NotOfAPart = StepStart | UsageUpdate | StepEnd | ToolStart | ToolProgress | LoopEnd | Raw
 
 
 class Edit:
@@ -81,39 +88,66 @@ class Shown(Edit):
 
 
 class Rewriting(Stage[Event, Event]):
-    def __init__(self) -> None:
+    """`arguments` are the subclass's own, so that each nested stream can get a stage like this one."""
+
+    def __init__(self, *arguments: object) -> None:
         self.parts: list[Part | None] = []  # going out, by index; None while open
         self.edits: dict[int, Edit] = {}  # of the open parts coming in
+        self._arguments = arguments
+        self._lanes: dict[str, Rewriting] = {}
         self._input: Transcript | None = None
-        # By the identity of their content. The original is kept so that its id is not used again.
-        self._rewritten: dict[int, tuple[Message, Message]] = {}
+        self._rewritten: dict[tuple[str, ...], list[tuple[Message, Message]]] = {}  # as it came, and as shown
+        self._last_history: tuple[tuple[Message, ...], tuple[Message, ...]] = (), ()  # the same
 
     def edit(self, start: ContentStart) -> Edit:
         return Shown(self, start)
 
-    def rewrite(self, event: Event) -> Event | None:
-        """Any event that is not of a part. A `step.end` already holds the parts as they were shown."""
+    def rewrite(self, event: NotOfAPart) -> Event | None:
+        """A `step.end` already holds the parts as they were shown."""
         return event
 
-    def rewrite_history(self, transcript: Transcript) -> Transcript:
-        if not self._rewritten:
-            return transcript
-        return Transcript(tuple(self.recall(message) or message for message in transcript))
+    def rewrite_message(self, message: Message) -> Message:
+        """A message of the history that did not pass through this stage."""
+        return message
 
-    def recall(self, message: Message) -> Message | None:
-        """What was shown in place of a step's message, if that was anything else."""
-        known = self._rewritten.get(id(message.content or message))
-        return known[1] if known else None
+    def rewrite_history(self, transcript: Transcript) -> Transcript:
+        # Each step's input mostly begins with the last one's, so only the new messages are looked at.
+        messages, (seen, shown) = transcript.messages, self._last_history
+        known = shown if messages[: len(seen)] == seen else ()
+        shown = (
+            *known,
+            *(self._recall(each) or self.rewrite_message(each) for each in messages[len(known) :]),
+        )
+        self._last_history = messages, shown
+        return transcript if shown == messages else Transcript(shown)
+
+    def rewrite_nested(self, item: Nested) -> None:
+        if item.lane not in self._lanes:
+            wrapper: Any = item
+            receiver = Observer[Event](lambda event: self.emit(replace(wrapper, event=event)), self.fail)
+            lane = self._lanes[item.lane] = type(self)(*self._arguments)
+            lane.open(receiver, self.flow)
+            self.on_close(lane.dispose)
+        self._lanes[item.lane].on_next(item.event)
+
+    def _recall(self, message: Message) -> Message | None:
+        """What was shown in place of a step's message. It goes by value, since a store makes copies."""
+        for original, shown in reversed(self._rewritten.get(_key(message), ()) if self._rewritten else ()):
+            if (original.content, original.response_id) == (message.content, message.response_id):
+                return shown if message.usage else replace(shown, usage=None, fingerprint=None)
+        return None
 
     def on_next(self, event: Event) -> None:
-        if type(event) in DELTAS:
-            (self.edits.get(event.index) or _no_start(event)).feed(event.delta)  # type: ignore[union-attr]
-        elif type(event) is ContentStart:
+        if type(event) is TextDelta or isinstance(event, Delta):
+            (self.edits.get(event.index) or _no_start(event)).feed(event.delta)
+        elif isinstance(event, ContentStart):
             self.edits[event.index] = self.edit(event)
-        elif type(event) is ContentEnd:
+        elif isinstance(event, ContentEnd):
             (self.edits.pop(event.index, None) or _no_start(event)).end(event.content)
-        elif type(event) is StepEnd:
+        elif isinstance(event, StepEnd):
             self._end_step(event)
+        elif isinstance(event, Nested):
+            self.rewrite_nested(event)
         else:
             self._pass_on(event)
 
@@ -128,8 +162,10 @@ class Rewriting(Stage[Event, Event]):
     def release_all(self) -> None:
         for edit in list(self.edits.values()):
             edit.release()
+        for lane in self._lanes.values():
+            lane.release_all()
 
-    def _pass_on(self, event: Event) -> None:
+    def _pass_on(self, event: NotOfAPart) -> None:
         if type(event) is StepStart:
             self.parts = []
             self._input = event.input and self.rewrite_history(event.input)
@@ -149,11 +185,16 @@ class Rewriting(Stage[Event, Event]):
             if original.fingerprint is not None and self._input:
                 # The provider's count is still a far better measure of the context than an estimate.
                 message = replace(message, fingerprint=fingerprint((*self._input, message)))
-        rewritten = self.rewrite(replace(end, message=message))
+        compacted = end.compacted and self.rewrite_history(end.compacted)
+        rewritten = self.rewrite(replace(end, message=message, compacted=compacted))
         if isinstance(rewritten, StepEnd):
             if rewritten.message is not original:
-                self._rewritten[id(original.content or original)] = original, rewritten.message
+                self._rewritten.setdefault(_key(original), []).append((original, rewritten.message))
             self.emit(rewritten)
+
+
+def _key(message: Message) -> tuple[str, ...]:
+    return message.role, message.text, *(call.id for call in message.tool_calls)
 
 
 def _no_start(event: Event) -> Edit:

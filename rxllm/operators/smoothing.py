@@ -7,20 +7,23 @@ from threading import RLock
 
 from reactivex import Observable
 
-from rxllm.operators.rewriting import DELTAS, Edit, Rewriting, Shown
+from rxllm.operators.rewriting import Edit, Rewriting, Shown
 from rxllm.parsing.live_json import opens_object
 from rxllm.protocol.errors import unknown_name
-from rxllm.protocol.events import ContentStart, Event, StepEnd, ToolCallDelta
+from rxllm.protocol.events import TEXT_DELTAS, ContentStart, Event, StepEnd
 from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.parts import TEXT_PARTS
 from rxllm.runtime.flow import Cancel
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, Stream, operator
 from rxllm.text.units import UNITS, Unit, UnitCutter
 
 _BACKLOG = 1024  # events waiting their turn, at which the source is asked to pause
+_BATCH_CHARACTERS = 65_536  # the same, for text that waits for the end of an interval
 
 
+@in_specs("operator", "by", "delay")
 def smooth(by: Unit = "word", *, delay: float = 0) -> Operator[Event, Event]:
     """Makes each delta of text, reasoning or refusal one word or sentence, `delay` seconds or more apart."""
     if by not in UNITS:
@@ -34,6 +37,7 @@ def smooth(by: Unit = "word", *, delay: float = 0) -> Operator[Event, Event]:
     return apply
 
 
+@in_specs("operator", "seconds")
 def coalesce(seconds: float = 0.05) -> Operator[Event, Event]:
     """Joins deltas, so that a part has at most one in each interval. The first after a lull goes at once."""
     check_seconds(seconds=seconds)
@@ -42,7 +46,7 @@ def coalesce(seconds: float = 0.05) -> Operator[Event, Event]:
 
 class _Smoothing(Rewriting):
     def __init__(self, unit: Unit) -> None:
-        super().__init__()
+        super().__init__(unit)
         self._unit = unit
 
     def edit(self, start: ContentStart) -> Edit:
@@ -119,9 +123,8 @@ class _Pacing(Stage[Event, Event]):
     def _drain(self) -> None:
         queue = self._queue
         while queue:
-            kind = type(queue[0])
             # Once a stop is asked for, what has arrived goes at once.
-            if kind in DELTAS and kind is not ToolCallDelta and not self.flow.interrupt:
+            if type(queue[0]) in TEXT_DELTAS.values() and not self.flow.interrupt:
                 if self._interval.running:
                     return
                 self._interval.begin()
@@ -133,11 +136,13 @@ class _Pacing(Stage[Event, Event]):
 
 class _Coalescing(Rewriting):
     def __init__(self, seconds: float) -> None:
-        super().__init__()
+        super().__init__(seconds)
         self.interval = _Interval(self, seconds, self.release_all)
+        self.held_characters = 0
 
     def start(self) -> None:
         self.on_close(self.interval.cancel)
+        self.on_close(partial(self.flow.release, self))
         self.connect()
 
     def edit(self, start: ContentStart) -> Edit:
@@ -150,9 +155,13 @@ class _Coalescing(Rewriting):
     def release_all(self) -> None:
         with self.interval.lock:
             super().release_all()
+            self.held_characters = 0
+            self.flow.release(self)
 
 
 class _Batched(Shown):
+    stage: _Coalescing
+
     def __init__(self, stage: _Coalescing, start: ContentStart) -> None:
         super().__init__(stage, start)
         self._interval = stage.interval
@@ -161,7 +170,12 @@ class _Batched(Shown):
     def feed(self, delta: str) -> None:
         self._held.append(delta)
         if not self._interval.running:
-            self.release()
+            return self.release()
+        # A slow consumer counts events, so it could never hold back a source whose output comes as a few.
+        self.stage.held_characters += len(delta)
+        if self.stage.held_characters >= _BATCH_CHARACTERS:
+            self.stage.flow.hold(self.stage)
+        return None
 
     def release(self) -> None:
         if self._held:

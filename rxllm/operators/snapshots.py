@@ -3,10 +3,12 @@ from threading import Lock
 from rxllm.protocol.draft import Draft
 from rxllm.protocol.events import Event, StepEnd, StepStart
 from rxllm.protocol.messages import Message
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, operator
 
 
+@in_specs("operator")
 def snapshots() -> Operator[Event, "Snapshot"]:
     """Gives each event with the message so far. The message is built only if it is read."""
     return operator(_Snapshotting)

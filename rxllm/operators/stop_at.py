@@ -1,18 +1,31 @@
 from msgspec.structs import replace
 
-from rxllm.operators.rewriting import Edit, Rewriting, Shown
+from rxllm.operators.rewriting import Edit, NotOfAPart, Rewriting, Shown
 from rxllm.operators.stopping import Stopping
-from rxllm.protocol.events import ContentStart, Event, Raw, StepEnd, StepStart, ToolProgress, ToolStart
+from rxllm.protocol.errors import MisuseError
+from rxllm.protocol.events import (
+    ContentStart,
+    Event,
+    Nested,
+    Raw,
+    StepEnd,
+    StepStart,
+    ToolProgress,
+    ToolStart,
+)
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import CUT_OFF, Part, Reasoning, Refusal, Text, ToolCall
 from rxllm.protocol.transcript import Transcript
 from rxllm.runtime.flow import Stop
-from rxllm.runtime.stream import Operator, Stream, operator
+from rxllm.runtime.naming import in_specs
+from rxllm.runtime.stage import Staged
+from rxllm.runtime.stream import Operator, operator
 from rxllm.text.patterns import Pattern, Patterns, as_literal, compile_patterns
 from rxllm.text.rewording import Splice
 from rxllm.text.scanner import Scanner, Stretch
 
 
+@in_specs("operator", "patterns")
 def stop_at(*patterns: Patterns) -> Operator[Event, Event]:
     """Cuts the answer's text before the first match, and closes the request. A string is literal text.
 
@@ -36,7 +49,7 @@ class _StoppingAt(Rewriting):
         self._stopper = Stopping()
 
     def start(self) -> None:
-        self.source = Stream(lambda: self._stopper, self.source)
+        self.source = Staged(lambda: self._stopper, self.source)
         self.connect()
 
     def stop(self) -> None:
@@ -52,7 +65,7 @@ class _StoppingAt(Rewriting):
         searched = start.content_type == "text" and self._answering
         return _Searched(self, start, Scanner(self._patterns)) if searched else _UntilMatch(self, start)
 
-    def rewrite(self, event: Event) -> Event | None:
+    def rewrite(self, event: NotOfAPart) -> Event | None:
         match event:
             case StepStart() | StepEnd() if self._ended:  # the source had promised a retry
                 return None
@@ -69,6 +82,9 @@ class _StoppingAt(Rewriting):
             case ToolStart() | ToolProgress() if event.call_id in self._dropped_calls | self.cut_calls:
                 return None
         return event
+
+    def rewrite_nested(self, item: Nested) -> None:
+        raise MisuseError("stop_at cannot stop one of several streams. Pipe it into each of them instead.")
 
     def rewrite_history(self, transcript: Transcript) -> Transcript:
         transcript = super().rewrite_history(transcript)

@@ -1,15 +1,17 @@
 import re
 
-from rxllm.operators.rewriting import Edit, Rewriting, Shown
+from rxllm.operators.rewriting import Edit, NotOfAPart, Rewriting, Shown
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import ContentStart, Event, StepStart
 from rxllm.protocol.parts import Part, Reasoning, Text
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Operator, operator
 from rxllm.text.patterns import Pattern
 from rxllm.text.rewording import Splice
 from rxllm.text.scanner import Scanner, Stretch
 
 
+@in_specs("operator", "tag", "starts_open")
 def split_think_tags(tag: str = "think", *, starts_open: bool = False) -> Operator[Event, Event]:
     """Turns the text between `<think>` and `</think>` into reasoning parts.
 
@@ -23,12 +25,12 @@ def split_think_tags(tag: str = "think", *, starts_open: bool = False) -> Operat
 
 class _Splitting(Rewriting):
     def __init__(self, tags: Pattern, starts_open: bool) -> None:
-        super().__init__()
+        super().__init__(tags, starts_open)
         self.tags, self._starts_open = tags, starts_open
         self.thinking = starts_open  # it lasts from one text part of a step to the next
         self.answered = False
 
-    def rewrite(self, event: Event) -> Event:
+    def rewrite(self, event: NotOfAPart) -> Event:
         if type(event) is StepStart:
             self.thinking, self.answered = self._starts_open, False
         return event

@@ -3,12 +3,15 @@ from math import inf
 from rxllm.operators.stopping import Stopping
 from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import ErrorInfo
-from rxllm.protocol.events import ContentStart, Event, Labelled, StepEnd, StepStart
+from rxllm.protocol.events import ContentStart, Event, StepEnd, StepStart, innermost
+from rxllm.protocol.fragments import Identity
 from rxllm.protocol.limits import check_seconds
-from rxllm.runtime.flow import Cancel, Stop
+from rxllm.runtime.flow import Cancel, Downstream, Stop
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Operator, operator
 
 
+@in_specs("operator", "first_output", "silence", "total")
 def timeout(
     *, first_output: float | None = None, silence: float | None = None, total: float | None = None
 ) -> Operator[Event, Event]:
@@ -32,23 +35,36 @@ class _Timeout(Stopping):
         self._timer_at = inf
 
     def start(self) -> None:
-        self._clock, self.on_delta = self.flow.clock, self._on_delta
+        self._clock, self._emit_delta = self.flow.clock, self._shortcut_downstream()
+        self._offer_shortcut(self._on_delta)
         self._heard_at = self._clock()
         self._deadline = self._heard_at + self._total
         self.on_close(lambda: self._cancel())
-        self.step_started(StepStart())  # a hedge shows its step only once there is output
         super().start()
+
+    def told(self) -> Downstream:
+        return self.flow.downstream._replace(notify=self._notified)
+
+    def begin(self) -> None:
+        self.step_started(StepStart())
+        super().begin()
 
     def on_next(self, event: Event) -> None:
         self._heard_at = self._clock()
-        if self._output_due and type(event.event if isinstance(event, Labelled) else event) is ContentStart:
+        if self._output_due and type(innermost(event)[1]) is ContentStart:
             self._output_due, self._patience = None, self._silence
             self._arm()
         super().on_next(event)
 
     def _on_delta(self, event: Event) -> None:
         self._heard_at = self._clock()
-        self.emit_delta(event)
+        self._emit_delta(event)
+
+    def _notified(self, news: StepStart | Identity) -> None:
+        if type(news) is StepStart:  # a hedge shows its step only once there is output
+            self._heard_at = self._clock()
+            self.step_started(news)
+        self.flow.downstream.notify(news)
 
     def step_started(self, start: StepStart) -> None:
         if self._first_output == inf:
@@ -71,9 +87,10 @@ class _Timeout(Stopping):
 
     def _check(self) -> None:
         now, self._timer_at = self._clock(), inf
-        if self.flow.holds:  # the quiet is our own consumer's doing
+        if self.upstream.is_paused:  # the quiet is a consumer's doing
             self._restart()
-            self.flow.when_ready(self._restart)
+            if self.upstream.holds:
+                self.upstream.when_ready(self._restart)
         if now >= self._deadline:
             self._expire(f"The stream took more than {self._total:g} s in total.")
         elif now >= (self._output_due or inf):

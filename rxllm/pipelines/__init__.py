@@ -9,7 +9,6 @@ from rxllm.pipelines.batch import batch
 from rxllm.pipelines.complete import complete
 from rxllm.pipelines.pipeline import Pipeline
 from rxllm.pipelines.specs.registry import register_operator, register_sink, register_tool
-from rxllm.runtime.naming import name_exports
 
 __all__ = [
     "Compaction",
@@ -29,5 +28,3 @@ __all__ = [
     "to_aiostream",
     "tool_called",
 ]
-
-name_exports(globals(), ["cost_limit", "decode", "loop", "step_limit", "tool_called"])

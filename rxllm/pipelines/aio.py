@@ -10,6 +10,7 @@ from reactivex import Observable
 from rxllm.protocol.errors import MisuseError, missing_extra
 from rxllm.runtime.iterables import Pulling
 from rxllm.runtime.stage import Stage
+from rxllm.runtime.stopping import StopGuard
 from rxllm.runtime.stream import Stream
 from rxllm.sinks.iterate import iterate
 
@@ -53,7 +54,7 @@ def from_aiostream(stream: AsyncIterable[Out]) -> Stream[Out]:
             async for item in streamer:
                 yield item
 
-    return Stream(partial(Pulling, items))
+    return Stream(StopGuard, Stream(partial(Pulling, items)))
 
 
 def aiostream_pipe(

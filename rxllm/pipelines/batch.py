@@ -18,8 +18,10 @@ from rxllm.protocol.messages import Message
 from rxllm.protocol.transcript import Input, normalize
 from rxllm.protocol.transport import Post, Reply
 from rxllm.render.progress import Progress, ProgressBar
+from rxllm.runtime.flow import Downstream
 from rxllm.runtime.stage import Producer
-from rxllm.runtime.stream import Stream, drain
+from rxllm.runtime.stream import Stream
+from rxllm.runtime.subscriber import forward
 from rxllm.sinks.result import result
 from rxllm.sources.chat import chat
 from rxllm.tools import as_tools
@@ -74,6 +76,13 @@ class _Batch(Producer[list[StepEnd]]):
         self._results: dict[int, StepEnd] = {}
         self._progress = Progress(total=len(job.prompts) if isinstance(job.prompts, Sized) else None)
 
+    def stopped(self) -> None:
+        """The requests that are running end by themselves, and no more prompts are taken."""
+
+    def on_completed(self) -> None:
+        self.emit([self._results[position] for position in sorted(self._results)])
+        self.complete()
+
     async def produce(self) -> None:
         shown, self._began = self._job.progress, self.flow.clock()
         bar = None if shown is False or callable(shown) else ProgressBar(wanted=bool(shown))
@@ -85,7 +94,7 @@ class _Batch(Producer[list[StepEnd]]):
         finally:
             if bar:
                 bar.close(self._progress)
-        self.emit([self._results[position] for position in range(len(self._results))])
+        self.on_completed()
 
     async def _prompts(self) -> AsyncIterator[Input | StepEnd]:
         try:
@@ -123,7 +132,9 @@ class _Batch(Producer[list[StepEnd]]):
         return end.error is None
 
     async def _end_of(self, events: Stream[Event]) -> StepEnd:
-        return await drain(events.pipe(result()), self.flow)
+        ends: list[StepEnd] = []
+        await forward(self, events.pipe(result()), ends.append, Downstream())
+        return ends[0]
 
 
 async def _offline(post: Post) -> Reply:

@@ -17,8 +17,7 @@ from rxllm.pipelines.specs.writer import is_sink, name_of, write_entry, write_sp
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.transcript import Input, normalize
 from rxllm.runtime.naming import origin, unnamed
-from rxllm.runtime.stage import Stage
-from rxllm.runtime.stream import Stream
+from rxllm.runtime.stream import Stream, as_stream
 
 In = TypeVar("In", contravariant=True)
 Out = TypeVar("Out")
@@ -211,7 +210,7 @@ class Pipeline(Generic[In, Out]):
     def _applied(self, source: Observable[Any], input: Input | None, own: Input | None = None) -> Stream[Out]:
         for part in self._operators:
             source = made(part, input, own)(source)
-        return source if isinstance(source, Stream) else Stream(Stage, source)
+        return as_stream(source)
 
     def __or__(self, other: _Op[Out, R]) -> "Pipeline[In, R]":
         return Pipeline(self, other)

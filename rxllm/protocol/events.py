@@ -1,10 +1,11 @@
 """What a stream emits. docs/events.md gives the grammar, and `grammar.py` checks it."""
 
 from functools import cache
-from typing import Any, ClassVar, Literal, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.json import dumps
@@ -14,11 +15,24 @@ from rxllm.protocol.showable import Showable
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.usage import Cost, Rates, Usage
 
+Item = TypeVar("Item")
 Purpose = Literal["answer", "compaction"]
 
 
 class _Event(Struct, frozen=True, tag_field="type", omit_defaults=True, repr_omit_defaults=True):
     pass
+
+
+class Nested:
+    """Wraps an event of another stream, which has its own steps. `lane` tells such streams apart."""
+
+    __slots__ = ()
+    if TYPE_CHECKING:
+
+        @property
+        def lane(self) -> str: ...
+        @property
+        def event(self) -> Any: ...
 
 
 class StepStart(_Event, frozen=True, tag="step.start"):
@@ -114,6 +128,7 @@ class StepEnd(_Event, Showable, frozen=True, tag="step.end"):
     needs_compaction: bool = False
     retrying: bool = False  # this step's output is abandoned, and another step follows
     sent: bool = True  # false if the step ended before its request went out, and so cost nothing
+    compacted: Transcript | None = None  # on the step that finishes a compaction: the shorter conversation
 
 
 class ToolStart(_Event, frozen=True, tag="tool.start"):
@@ -154,11 +169,15 @@ Event = (
 )
 
 
-class Labelled(Struct, frozen=True):
+class Labelled(Struct, Nested, frozen=True):
     """An event of one of several streams that were merged."""
 
     label: str
     event: Event
+
+    @property
+    def lane(self) -> str:
+        return self.label
 
 
 EVENT_TYPES: dict[str, type[Event]] = {event.type: event for event in get_args(Event)}
@@ -169,9 +188,21 @@ TEXT_DELTAS: dict[str, type[TextDelta | ReasoningDelta | RefusalDelta]] = {
 }
 
 
-def is_outcome(end: StepEnd) -> bool:
-    """Whether a step speaks for its stream. A compaction does so only by ending it."""
-    return end.purpose == "answer" or end.status in ("failed", "cancelled")
+def innermost(item: Event | Nested) -> tuple[tuple[str, ...], Event]:
+    """The lanes that an event is nested in, from the outside in, and the event itself."""
+    lanes: tuple[str, ...] = ()
+    while isinstance(item, Nested):
+        lanes, item = (*lanes, item.lane), item.event
+    return lanes, item
+
+
+def with_innermost(item: Item, event: object) -> Item:
+    """`event`, nested as `item` is."""
+    outer: Any = item
+    nested: Any = (
+        replace(outer, event=with_innermost(outer.event, event)) if isinstance(item, Nested) else event
+    )
+    return nested  # type: ignore[no-any-return]
 
 
 def whole_part(index: int, part: Part) -> tuple[ContentStart, ContentEnd]:

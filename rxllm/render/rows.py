@@ -16,10 +16,11 @@ from rxllm.protocol.events import (
     ToolProgress,
     ToolStart,
     UsageUpdate,
+    innermost,
 )
 from rxllm.protocol.parts import Part, Reasoning, Refusal, Text, ToolCall, ToolResult
 from rxllm.protocol.usage import Usage
-from rxllm.runtime.stage import Stage
+from rxllm.runtime.sink import Sink
 
 Row = dict[str, Any]
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
@@ -42,26 +43,26 @@ class _Context:
     tool_names: dict[str, str] = field(default_factory=dict)
 
 
-class Tabulating(Stage[Event | Labelled, list[Row]]):
+class Tabulating(Sink[Event | Labelled, list[Row]]):
     def start(self) -> None:
         self._rows: list[Row] = []
         self._contexts: dict[str | None, _Context] = {}
         self._clock = self.flow.clock
         self._began = self._clock()
-        self.connect()
+        super().start()
 
     def on_next(self, item: Event | Labelled) -> None:
         time = self._clock() - self._began
-        label, event = (item.label, item.event) if isinstance(item, Labelled) else (None, item)
+        lanes, event = innermost(item)
+        label = "/".join(lanes) if lanes else None
         context = self._contexts.get(label) or self._contexts.setdefault(label, _Context())
         details = _details(event, context)
         step = max(context.step, 0)
         place = {"time": time, "label": label, "step": step, "model": context.model, "type": event.type}
         self._rows.append({**_BLANK, **place, **details})
 
-    def on_completed(self) -> None:
-        self.guarded(lambda: self.emit(self._rows))
-        self.complete()
+    def value(self) -> list[Row]:
+        return self._rows
 
 
 def _details(event: Event, context: _Context) -> Row:

@@ -46,14 +46,12 @@ def summary(end: StepEnd) -> str:
 
 class Printing(ResultSink[Message]):
     def __init__(self, answer: TextIO, notes: TextIO) -> None:
-        super().__init__()
         self._answer, self._notes = answer, notes
         self._dim = notes.isatty() and not os.environ.get("NO_COLOR")
         self._mid_line: TextIO | None = None
         self._thinking = False
 
-    def on_next(self, event: Event) -> None:
-        super().on_next(event)
+    def saw(self, event: Event) -> None:
         match event:
             case TextDelta() | RefusalDelta():
                 self._write(event.delta, self._answer, aside=False)

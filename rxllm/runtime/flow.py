@@ -1,9 +1,10 @@
 """The channel from a consumer back to its source.
 
 Rx hands the scheduler given to `subscribe` up through every operator, stock ones included. `Flow` is a
-scheduler that also carries the loop to run on, demand (`hold`), and requests to stop. Demand is shared by a
-whole subscription. A stop reaches only what is upstream of the operator that asked, which subscribes with a
-`branch` for that purpose.
+scheduler that also carries the event loop, demand (`hold`), and requests to stop.
+
+Flows form a tree, with the consumer at its root. A hold or a stop applies to a flow and to all of its
+branches, so it reaches what is upstream of the stage that asked, and never a sibling.
 """
 
 import asyncio
@@ -17,9 +18,13 @@ from reactivex.scheduler import CurrentThreadScheduler, VirtualTimeScheduler
 from reactivex.scheduler.eventloop import AsyncIOScheduler
 from reactivex.scheduler.periodicscheduler import PeriodicScheduler
 
+from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import ErrorInfo
+from rxllm.protocol.events import StepStart
+from rxllm.protocol.fragments import Identity
 from rxllm.protocol.transcript import Transcript
-from rxllm.runtime.loops import background_loop, call_on, call_soon, running_loop
+from rxllm.runtime.loops import call_on, call_soon, running_loop, shared_loop
+from rxllm.runtime.worker import CallingThread
 
 T = TypeVar("T")
 Cancel = Callable[[], None]
@@ -37,126 +42,104 @@ class Stop(NamedTuple):
     gentle: bool = False
 
 
-CTRL_C = Stop()
+INTERRUPTED = Stop()  # by Ctrl-C, or by cancelling the task
 
 
-class _Shared:
+class Downstream(NamedTuple):
+    """What the operators between a request and its sink say about that request."""
+
+    repeated_by: str | None = None  # the name of an operator that may subscribe again
+    retried: bool = False  # `ops.retry` takes over from the source's own retries
+    runs_tools: bool = False
+    is_shared: bool = False  # consumers may yet join, and those may run tools
+    step_request: StepRequest | None = None  # what the loop asks in this step
+    replacement: StepRequest | None = None  # to be sent in place of the source's own request
+    # Gets what no event can say yet: that a step has begun unseen, or the ids of the response.
+    notify: Callable[[StepStart | Identity], None] = ignore
+
+
+class Subscription:
+    """What all the branches of one flow share."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop | None, base: abc.SchedulerBase | None) -> None:
         self.loop, self.base = loop, base
         self.virtual = base if base is not None and isinstance(base, VirtualTimeScheduler) else None
-        self.holds: set[object] = set()
-        self.blocked_loop: asyncio.AbstractEventLoop | None = None
-        self.waiting: list[Callable[[], object]] = []
+        self.caller: CallingThread | None = None  # the thread that is blocked in `.run()` or `for`
         self.tasks: set[asyncio.Task[Any]] = set()
+        self.seconds_to_stop = 3.0  # how long a consumer that leaves waits for the ending
+        self.ran_tools: set[object] = set()  # the streams that must not be subscribed to again
 
 
 class Flow(PeriodicScheduler):
-    def __init__(self, shared: _Shared, parent: "Flow | None" = None) -> None:
-        self._shared, self._parent = shared, parent
-        self._ancestors: tuple[Flow, ...] = parent._lineage if parent else ()
-        self._children: set[Flow] = set()
-        self._handlers: list[Callable[[], None]] = []
-        self.holds = shared.holds  # not empty while a consumer wants no more
-        self.stop: Stop | None = parent.stop if parent else None
-        self.interrupt: Stop | None = parent.interrupt if parent else None  # `stop`, unless it is gentle
-
-        # What lies upstream.
-        self.claimed = False  # something has promised to act on a stop
-        self.claims = 0  # how many of those are still there
-        self.looping = False  # a loop, which ends the stream itself and must not be cut off
-
-        # What lies downstream. A branch inherits these.
-        self.repeated_by: str | None = parent.repeated_by if parent else None  # an operator that resubscribes
-        self.retried: bool = parent.retried if parent else False  # `ops.retry`
-        self.runs_tools: bool = parent.runs_tools if parent else False
-        self.shared_out: bool = parent.shared_out if parent else False  # a broadcast
-        self.step_request: StepRequest | None = parent.step_request if parent else None  # what a loop asks
-        self.is_fallback: bool = (
-            parent.is_fallback if parent else False
-        )  # a fallback, whose first choice failed
+    def __init__(self, subscription: Subscription, downstream: Downstream = Downstream()) -> None:  # noqa: B008
+        self.subscription, self.downstream = subscription, downstream
+        self.holds: set[object] = set()  # not empty while a consumer of this branch wants no more
+        self.stop: Stop | None = None
+        self.interrupt: Stop | None = None  # `stop`, unless it is gentle
+        self.branches: set[Flow] = set()
+        self.branches_made = 0
+        self.stop_handlers: list[Callable[[], None]] = []
+        self._parent: Flow | None = None
+        self._waiting: list[Callable[[], object]] = []
 
     @classmethod
     def of(
         cls, scheduler: abc.SchedulerBase | None = None, loop: asyncio.AbstractEventLoop | None = None
     ) -> "Flow":
-        return scheduler if type(scheduler) is Flow else cls(_Shared(loop, scheduler))
+        return scheduler if type(scheduler) is Flow else cls(Subscription(loop, scheduler))
 
-    @property
-    def subscription(self) -> object:
-        """The same object for every branch of one subscription."""
-        return self._shared
-
-    @classmethod
-    def blocking(cls, scheduler: abc.SchedulerBase | None = None) -> "Flow":
-        """For a caller that is about to block its thread, and any loop that runs on it."""
-        flow = cls.of(scheduler, background_loop())
-        flow._shared.blocked_loop = running_loop()
-        return flow
-
-    def blocks(self, loop: asyncio.AbstractEventLoop | None) -> bool:
-        return loop is not None and loop is self._shared.blocked_loop
-
-    def branch(self) -> "Flow":
-        child = Flow(self._shared, self)
-        self._children.add(child)
+    def branch(self, downstream: Downstream | None = None) -> "Flow":
+        """A flow for one source, to be detached when that has ended."""
+        child = Flow(self.subscription, downstream or self.downstream)
+        child._parent = self
+        self.branches_made += 1
+        self.branches.add(child)  # first, so that it misses no change made on another thread
+        child.holds.update(self.holds)
+        child.stop, child.interrupt = self.stop, self.interrupt
         return child
 
-    def independent(self) -> "Flow":
-        """A flow on the same loop and clock, whose demand, stops and tasks are its own."""
-        return Flow(_Shared(self._shared.loop, self._shared.base))
-
     def detach(self) -> None:
-        """Ends a branch."""
-        if self._parent:
-            self._parent._children.discard(self)
-
-    # Stopping
+        if parent := self._parent:
+            self._parent = None
+            parent.branches.discard(self)
+            for holder in tuple(self.holds):  # their release can no longer get here
+                self.release(holder)
 
     def request_stop(self, stop: Stop) -> None:
-        """From any thread, and from inside a callback: handlers run afterwards, never inside an emission."""
+        """From any thread, and from inside a callback: with a loop, handlers run in its next turn."""
         if self.interrupt or (self.stop and stop.gentle):
             return
         self.stop, self.interrupt = stop, None if stop.gentle else stop
-        for child in tuple(self._children):
+        for child in tuple(self.branches):
             child.request_stop(stop)
-        for handler in tuple(self._handlers):
+        for handler in tuple(self.stop_handlers):
             self.soon(handler)
-
-    def claim(self, handler: Callable[[], None]) -> None:
-        """Promises to act on a stop. `handler` runs for each that comes from now on."""
-        self._handlers.append(handler)
-        for flow in self._lineage:
-            flow.claimed = True
-            flow.claims += 1
-
-    def release_claim(self, handler: Callable[[], None]) -> None:
-        self._handlers.remove(handler)
-        for flow in self._lineage:
-            flow.claims -= 1
-
-    def announce_loop(self) -> None:
-        for flow in self._lineage:
-            flow.looping = True
-
-    @property
-    def _lineage(self) -> tuple["Flow", ...]:
-        return (self, *self._ancestors)
 
     # Demand
 
     def hold(self, holder: object) -> None:
         """Asks sources to send and read no more until `release`. What they have read still arrives."""
         self.holds.add(holder)
+        for child in tuple(self.branches):
+            child.hold(holder)
 
     def release(self, holder: object) -> None:
         if holder in self.holds:
             self.holds.discard(holder)
-            if not self.holds and (self._shared.loop or self._shared.waiting):
+            for child in tuple(self.branches):
+                child.release(holder)
+            if self._waiting and not self.holds:
                 self.soon(self._wake)
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether every source of this flow is waiting for a consumer."""
+        branches = tuple(self.branches)
+        return bool(self.holds or (branches and all(child.is_paused for child in branches)))
 
     def when_ready(self, action: Callable[[], object]) -> None:
         """Runs `action` at the next moment that nothing holds the flow."""
-        self._shared.waiting.append(action)
+        self._waiting.append(action)
         if not self.holds:
             self.soon(self._wake)
 
@@ -167,45 +150,35 @@ class Flow(PeriodicScheduler):
             await released.wait()
 
     def _wake(self) -> None:
-        waiting = self._shared.waiting
-        while waiting and not self.holds:
-            waiting.pop(0)()
+        while self._waiting and not self.holds:
+            self._waiting.pop(0)()
 
     # The loop, and time
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
-        shared = self._shared
+        shared = self.subscription
         if shared.loop is None:
             # A scheduler of another kind is what a stock `run()` passes, and that blocks the running loop.
             may_share = shared.base is None or isinstance(shared.base, AsyncIOScheduler)
-            shared.loop = (running_loop() if may_share else None) or background_loop()
+            shared.loop = (running_loop() if may_share else None) or shared_loop()
         return shared.loop
-
-    @property
-    def bound_loop(self) -> asyncio.AbstractEventLoop | None:
-        """The loop, if anything in this subscription has needed one."""
-        return self._shared.loop
-
-    @property
-    def tasks(self) -> set[asyncio.Task[Any]]:
-        return self._shared.tasks
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Starts a task, from the loop's thread. Our sinks return only once it has ended."""
         task = self.loop.create_task(work)
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
+        self.subscription.tasks.add(task)
+        task.add_done_callback(self.subscription.tasks.discard)
         return task
 
     async def settled(self) -> None:
         """Waits until the subscription's tasks have ended."""
-        while running := [task for task in self.tasks if not task.done()]:
+        while running := [task for task in self.subscription.tasks if not task.done()]:
             await asyncio.wait(running)
 
     def soon(self, action: Callable[[], object]) -> None:
         """Runs `action` on the loop, or at once if nothing in this subscription has needed one."""
-        if loop := self._shared.loop:
+        if loop := self.subscription.loop:
             call_soon(loop, action)
         else:
             action()
@@ -213,19 +186,19 @@ class Flow(PeriodicScheduler):
     @property
     def clock(self) -> Callable[[], float]:
         """Reads seconds, on the clock that `later` goes by."""
-        virtual = self._shared.virtual
+        virtual = self.subscription.virtual
         return (lambda: virtual.to_seconds(virtual.now)) if virtual else monotonic
 
     def later(self, seconds: float, action: Callable[[], object]) -> Cancel:
         """A timer on the loop, or in virtual time under a `TestScheduler`."""
-        if virtual := self._shared.virtual:
+        if virtual := self.subscription.virtual:
             return virtual.schedule_relative(float(seconds), lambda *_: _run(action)).dispose
         return _Timer(self.loop, seconds, action).cancel
 
     # For stock operators
 
     def schedule(self, action: abc.ScheduledAction[T], state: T | None = None) -> abc.DisposableBase:
-        base = self._shared.base or CurrentThreadScheduler.singleton()
+        base = self.subscription.base or CurrentThreadScheduler.singleton()
         return base.schedule(lambda _, state: self.invoke_action(action, state), state)
 
     def schedule_relative(
@@ -243,7 +216,7 @@ class Flow(PeriodicScheduler):
 
     @property
     def now(self) -> Any:
-        return self._shared.base.now if self._shared.base else super().now
+        return self.subscription.base.now if self.subscription.base else super().now
 
 
 def _run(action: Callable[[], object]) -> None:

@@ -1,43 +1,93 @@
-"""The background loop, on which streams run for callers that block or have no loop."""
+"""Event loops on background threads, and ways to call into a loop.
+
+A thread that blocks in `.run()` or `for` has a loop to itself, so that its callbacks hold up nobody else.
+When the thread ends, its loop goes to the next thread that needs one, with its connections still open.
+"""
 
 import asyncio
 import atexit
 import os
 import threading
-from collections.abc import Callable, Coroutine
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_MOST_SPARE_LOOPS = 8
 
 
 class _Background(threading.Thread):
-    def __init__(self, depth: int) -> None:
-        super().__init__(name=f"rxllm-loop-{depth}", daemon=True)
-        self.depth = depth
+    def __init__(self) -> None:
+        super().__init__(name="rxllm-loop", daemon=True)
         self.loop = asyncio.new_event_loop()
+        self.serves_main_thread = False
         self._closing = asyncio.Event()
+        _threads.add(self)
         self.start()
 
     def run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
             runner.run(self._closing.wait())
+        _threads.discard(self)
 
     def close(self) -> None:
-        self.loop.call_soon_threadsafe(self._closing.set)
-        self.join(2)
+        call_soon(self.loop, self._closing.set)
+
+    def close_when_idle(self) -> None:
+        """A published or shared stream may outlive the thread that started it."""
+        if len(asyncio.all_tasks(self.loop)) > 1:
+            self.loop.call_later(1, self.close_when_idle)
+        else:
+            self.close()
 
 
-_lock = threading.Lock()
-_threads: list[_Background] = []
+class _Lease:
+    """Kept in a thread-local, so that it is dropped when its thread ends."""
+
+    def __init__(self) -> None:
+        try:
+            self.thread = _spare.pop()
+        except IndexError:
+            self.thread = _Background()
+        self.thread.serves_main_thread = threading.current_thread() is threading.main_thread()
+        weakref.finalize(self, _give_back, self.thread).atexit = False
 
 
-def background_loop() -> asyncio.AbstractEventLoop:
-    """One loop serves all callers. A callback that blocks on that very loop gets another, not a deadlock."""
+_threads: set[_Background] = set()
+_spare: list[_Background] = []
+_shared: dict[str, _Background] = {}
+_local = threading.local()
+
+
+def own_loop() -> asyncio.AbstractEventLoop:
+    """The calling thread's background loop."""
+    lease: _Lease | None = getattr(_local, "lease", None)
+    if lease is None or not lease.thread.is_alive():
+        lease = _local.lease = _Lease()
+    return lease.thread.loop
+
+
+def shared_loop(purpose: str = "subscribe") -> asyncio.AbstractEventLoop:
+    """One loop for the whole process, for work that no thread waits for."""
+    if purpose not in _shared and _shared.setdefault(purpose, made := _Background()) is not made:
+        made.close()
+    return _shared[purpose].loop
+
+
+def lasting_loop() -> asyncio.AbstractEventLoop:
+    """The running loop, or a shared one in place of a background loop that may be closed or change hands."""
     thread = threading.current_thread()
-    depth = thread.depth + 1 if isinstance(thread, _Background) else 0
-    with _lock:
-        while len(_threads) <= depth:
-            _threads.append(_Background(len(_threads)))
-        return _threads[depth].loop
+    is_lent = isinstance(thread, _Background) and not thread.serves_main_thread
+    return shared_loop("clients") if is_lent else asyncio.get_running_loop()
+
+
+def _give_back(thread: _Background) -> None:
+    if len(_spare) < _MOST_SPARE_LOOPS and thread.is_alive():
+        _spare.append(thread)
+    else:
+        call_soon(thread.loop, thread.close_when_idle)
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
@@ -62,20 +112,31 @@ def call_on(loop: asyncio.AbstractEventLoop, action: Callable[[], object]) -> No
         call_soon(loop, action)
 
 
+def run_on(loop: asyncio.AbstractEventLoop, work: Awaitable[T]) -> Awaitable[T]:
+    async def awaiting() -> T:
+        return await work
+
+    return (
+        work
+        if running_loop() is loop
+        else asyncio.wrap_future(asyncio.run_coroutine_threadsafe(awaiting(), loop))
+    )
+
+
 def resolve(future: asyncio.Future[None]) -> None:
     if not future.done():
         future.set_result(None)
 
 
 def _close_all() -> None:
-    while _threads:
-        _threads.pop().close()
+    for thread in tuple(_threads):
+        thread.close()
+        thread.join(2)
 
 
 def _forget_after_fork() -> None:
-    global _lock
-    _lock = threading.Lock()
-    _threads.clear()
+    for known in (_threads, _spare, _shared):
+        known.clear()
 
 
 atexit.register(_close_all)

@@ -1,17 +1,19 @@
 """Pull-style reading, with `async for` or plain `for`."""
 
 import asyncio
-import threading
+import sys
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator
 from functools import partial
 from typing import Generic, TypeVar
 
-from reactivex import Observable
+from reactivex import Observable, abc
 
-from rxllm.runtime.flow import Flow
-from rxllm.runtime.loops import call_on, call_soon, resolve
-from rxllm.runtime.stage import subscribe
+from rxllm.parsing.machine import ignore
+from rxllm.runtime.flow import INTERRUPTED, Flow, Stop
+from rxllm.runtime.loops import call_on, call_soon, own_loop, resolve, running_loop
+from rxllm.runtime.subscriber import Subscriber
+from rxllm.runtime.worker import CallingThread
 
 T = TypeVar("T")
 
@@ -19,90 +21,102 @@ T = TypeVar("T")
 _BACKLOG = 32
 
 
+def blocking_flow(scheduler: abc.SchedulerBase | None = None) -> tuple[Flow, CallingThread]:
+    """For a caller that is about to block its thread."""
+    flow = Flow.of(scheduler, own_loop())
+    caller = flow.subscription.caller = CallingThread()
+    return flow, caller
+
+
 class Items(Generic[T]):
     def __init__(self, source: Observable[T]) -> None:
         self._source = source
 
     async def __aiter__(self) -> AsyncGenerator[T, None]:
-        flow = Flow.of(loop=asyncio.get_running_loop())
-        inbox: Inbox[T] = Inbox(flow)
+        inbox: Inbox[T] = Inbox(Flow.of(loop=asyncio.get_running_loop()))
         items = inbox.items
-        dispose = subscribe(self._source, inbox, flow)
+        inbox.start(self._source)
         try:
-            while True:
+            while await inbox.has_more():
                 while items:
                     yield items.popleft()
-                arrival: asyncio.Future[None] = flow.loop.create_future()
-                if inbox.must_wait(partial(call_on, flow.loop, partial(resolve, arrival))):
-                    await arrival
-                elif inbox.exhausted():
-                    return
         finally:
-            dispose()
-            await flow.settled()
+            await inbox.close()
 
     def __iter__(self) -> Generator[T, None, None]:
-        flow = Flow.blocking()
+        flow, caller = blocking_flow()
         inbox: Inbox[T] = Inbox(flow)
-        items = inbox.items
-        disposers: list[Callable[[], None]] = []
-        arrival = threading.Semaphore(0)
-        call_soon(flow.loop, lambda: disposers.append(subscribe(self._source, inbox, flow)))
+        items, loop = inbox.items, flow.loop
+        # Woken from the loop's next turn, so that the threads do not trade places in mid-read.
+        wake = partial(call_soon, loop, caller.wake)
+        call_soon(loop, partial(inbox.start, self._source))
         try:
             while True:
                 while items:
                     yield items.popleft()
-                # Woken from the loop's next turn, so that the threads do not trade places in mid-read.
-                if inbox.must_wait(partial(call_soon, flow.loop, arrival.release)):
-                    arrival.acquire()
+                if inbox.must_wait(wake):
+                    caller.serve()
                 elif inbox.exhausted():
                     return
         finally:
-            call_soon(flow.loop, lambda: disposers[0]())
+            if not loop.is_closed() and not sys.is_finalizing():
+                closing = asyncio.run_coroutine_threadsafe(inbox.close(), loop)
+                if running_loop() is not loop:  # the garbage collector may close a generator on any thread
+                    try:
+                        closing.result()
+                    finally:
+                        closing.cancel()
 
 
-class Inbox(Generic[T]):
+class Inbox(Subscriber[T]):
     """Filled on one thread and emptied on another, with no lock: a wake too many is harmless."""
 
     def __init__(self, flow: Flow) -> None:
+        super().__init__(flow)
         self.items: deque[T] = deque()
-        self._flow = flow
         self._wake: Callable[[], None] | None = None
-        self._ended = False
-        self._error: Exception | None = None
 
     def on_next(self, item: T) -> None:
         self.items.append(item)
         if self._wake is not None:
             self._notify()
-        elif len(self.items) >= _BACKLOG and not self._flow.holds:
-            self._flow.hold(self)
+        elif len(self.items) >= _BACKLOG and self not in self.flow.holds and not self.flow.interrupt:
+            self.flow.hold(self)
             if not self.items:  # emptied by the other thread in the meantime
-                self._flow.release(self)
-
-    def on_error(self, error: Exception) -> None:
-        self._error = error
-        self.on_completed()
+                self.flow.release(self)
 
     def on_completed(self) -> None:
-        self._ended = True
+        super().on_completed()
         self._notify()
+
+    async def has_more(self) -> bool:
+        """Waits for an item. At the end of the stream it gives False, or raises the stream's error."""
+        while not self.items:
+            arrival: asyncio.Future[None] = self.flow.loop.create_future()
+            if self.must_wait(partial(call_on, arrival.get_loop(), partial(resolve, arrival))):
+                await arrival
+            elif self.exhausted():
+                return False
+        return True
 
     def must_wait(self, wake: Callable[[], None]) -> bool:
         self._wake = wake
-        if self.items or self._ended:
+        if self.items or self.ended:
             return False
-        self._flow.release(self)
+        self.flow.release(self)
         return True
 
     def exhausted(self) -> bool:
-        if not self._ended or self.items:
+        if not self.ended or self.items:
             return False
-        if self._error:
-            raise self._error
+        if self.error:
+            raise self.error
         return True
+
+    async def close(self, stop: Stop | None = INTERRUPTED) -> None:
+        await super().close(stop)
+        await self.flow.settled()
 
     def _notify(self) -> None:
         wake, self._wake = self._wake, None
-        if wake:
-            wake()
+        (wake or ignore)()

@@ -36,21 +36,26 @@ class Log(Generic[T]):
 
 
 class Reader(Stage[Any, T]):
-    """Emits a log from `position` on. It waits while its own flow is held, and troubles no other reader."""
+    """Emits a log from its beginning. It waits while its own flow is held, and troubles no other reader."""
 
-    def __init__(self, log: Log[T], position: int = 0) -> None:
-        self._log, self._position = log, position
+    def __init__(self, log: Log[T], ignores_stops: bool = False) -> None:
+        self._log, self._position, self._ignores_stops = log, 0, ignores_stops
         self.behind = False  # waiting for its flow, or for its turn on another loop
         self._reading = False
 
     def start(self) -> None:
-        self._loop = self.flow.bound_loop or (None if self._log.ended else self._log.loop)
+        self._loop = self.flow.subscription.loop or (None if self._log.ended else self._log.loop)
         # The list is replaced, not changed, because the writer may be going through it on another thread.
         with _membership:
             self._log.readers = [*self._log.readers, self]
         self.on_close(self._leave)
+        self.on_stop(self._stopped)
         self.wake()
         self._changed()
+
+    def _stopped(self) -> None:
+        if self.flow.interrupt and not self._ignores_stops:
+            self.complete()
 
     def wake(self) -> None:
         if self.behind:

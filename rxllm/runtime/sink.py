@@ -1,55 +1,62 @@
-from rxllm.protocol.draft import Draft
+"""The bases of sinks."""
+
+from typing import Any
+
 from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError
-from rxllm.protocol.events import Event, Labelled, StepEnd, StepStart, is_outcome
+from rxllm.protocol.events import Event, Nested, StepEnd
 from rxllm.protocol.messages import Message
-from rxllm.runtime.stage import Out, Stage
+from rxllm.protocol.step_tracker import StepTracker
+from rxllm.runtime.flow import Downstream, Flow
+from rxllm.runtime.stage import In, Out, Stage
 
 _NO_END = ErrorInfo(
     "truncated-stream", "No step.end reached the sink: an operator cut or filtered the stream."
 )
-_HINTS = {
-    bytes: " Pipe them through pipelines.decode(wire).",
-    Labelled: " After compare, use sinks.results().",
-}
 
 
-class ResultSink(Stage[Event, Out]):
-    """The base of sinks: it emits one value, which `conclude` makes from the last step's end."""
+class Sink(Stage[In, Out]):
+    """Emits one value when its source completes. What downstream says about requests ends here."""
 
-    def __init__(self) -> None:
-        self._open_step: list[Event] = []
-        self._end: StepEnd | None = None
+    def value(self) -> Out:
+        raise NotImplementedError
 
     def start(self) -> None:
-        if type(self).on_next is ResultSink.on_next:
-            self.on_delta = self._open_step.append
-        self.connect()
+        self.connect(self.branch(Downstream()))
+
+    def on_completed(self) -> None:
+        self.guarded(lambda: self.emit(self.value()))
+        self.complete()
+
+
+class ResultSink(Sink[Event, Out]):
+    """A sink whose value `conclude` makes from how the stream ended. Override `saw` to get its events."""
 
     def conclude(self, end: StepEnd) -> Out:
         raise NotImplementedError
 
-    def on_next(self, event: Event) -> None:
-        if type(event) is StepEnd:
-            if is_outcome(event) or not self._end:
-                self._end = event
-            self._open_step.clear()
-        else:
-            self._open_step.append(event)
+    def saw(self, event: Event) -> None:
+        pass
 
-    def on_completed(self) -> None:
-        self.guarded(lambda: self.emit(self.conclude(self.last_end())))
-        self.complete()
+    def start(self) -> None:
+        watches = type(self).saw is not ResultSink.saw
+        self._tracker = StepTracker(self.saw if watches else None)
+        self.on_next = self._tracker.feed  # type: ignore[method-assign]
+        if not watches:
+            self._offer_shortcut(self._tracker.events.append)
+        super().start()
 
-    def last_end(self) -> StepEnd:
-        if self._open_step and not isinstance(first := self._open_step[0], Event):
-            raise MisuseError(
-                f"This sink reads events, not {type(first).__name__}.{_HINTS.get(type(first), '')}"
-            )
-        return self._closed_end() or Draft(self._open_step).ending(error=_NO_END)[1]
+    def value(self) -> Out:
+        first: Any = next(iter(self._tracker.events), None)
+        if not isinstance(first, Event | None):
+            hint = "After compare, use sinks.results()." if isinstance(first, Nested) else ""
+            hint = "Pipe them through pipelines.decode(wire)." if isinstance(first, bytes) else hint
+            raise MisuseError(f"This sink reads events, not {type(first).__name__}. {hint}".strip())
+        return self.conclude(outcome_of(self._tracker, self.flow))
 
-    def _closed_end(self) -> StepEnd | None:
-        """The end that was seen, unless another step has begun since."""
-        return None if any(type(event) is StepStart for event in self._open_step) else self._end
+
+def outcome_of(tracker: StepTracker, flow: Flow) -> StepEnd:
+    """How a stream that has completed ended. An unfinished one was stopped, or else cut short."""
+    return tracker.finish(flow.stop.reason, flow.stop.error) if flow.stop else tracker.finish(error=_NO_END)
 
 
 def message_of(end: StepEnd) -> Message:

@@ -3,8 +3,8 @@
 A `Stage` is one subscription's worth of an operator: subclass it, keep state on `self`, and override
 `on_next`. Between two stages an event costs one method call. Everything else sees a plain Rx observer.
 
-Nearly all events are deltas or running usage, and many stages only pass those on. Such a stage sets
-`passes_deltas`, and the builder's `emit_delta` then leads straight past it. `on_next` must still accept them.
+Nearly all events are deltas or running usage. If a stage's `passes_deltas` is true, those bypass it and go
+to the next stage. Its `on_next` must still accept them, since not every source takes the shortcut.
 """
 
 import asyncio
@@ -12,10 +12,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
-from reactivex import Observable
-
 from rxllm.parsing.machine import ignore
-from rxllm.runtime.flow import Cancel, Flow
+from rxllm.runtime.flow import Cancel, Downstream, Flow
 from rxllm.runtime.loops import call_on
 
 In = TypeVar("In")
@@ -29,11 +27,10 @@ class Receiver(Protocol[_Received]):
     def on_completed(self) -> None: ...
 
 
-class Staged(Observable[Out]):
-    """An observable that makes a new stage for each subscription."""
+class Staged(Generic[Out]):
+    """Makes a new stage for each subscription. Once a stop is requested, its stream ends soon."""
 
-    def __init__(self, stage: Callable[[], "Stage[Any, Out]"], source: Observable[Any] | None = None) -> None:
-        super().__init__()
+    def __init__(self, stage: Callable[[], "Stage[Any, Out]"], source: "Staged[Any] | None" = None) -> None:
         self._stage, self._source = stage, source
 
     def attach(self, receiver: Receiver[Out], flow: Flow) -> "Stage[Any, Out]":
@@ -42,27 +39,14 @@ class Staged(Observable[Out]):
         stage.open(receiver, flow)
         return stage
 
-    def _subscribe_core(self, observer: Any, scheduler: Any = None) -> Any:
-        return self.attach(observer, Flow.of(scheduler))
-
-
-def subscribe(source: Observable[In], receiver: Receiver[In], flow: Flow) -> Cancel:
-    """Subscribes, without Rx's guard layers where the source is one of ours."""
-    if isinstance(source, Staged):
-        return source.attach(receiver, flow).dispose
-    return source.subscribe(
-        receiver.on_next, receiver.on_error, receiver.on_completed, scheduler=flow
-    ).dispose
-
 
 class Stage(Generic[In, Out]):
-    source: Observable[In] | None = None
+    source: Staged[In] | None = None
     flow: Flow
     emit: Callable[[Out], None]
-    emit_delta: Callable[[Out], None]
-    on_delta: Callable[[In], None] | None = None  # a cheaper `on_next`, for deltas and running usage only
     passes_deltas = False
     closed = False
+    __delta_input: Callable[[Any], None] | None = None
 
     def start(self) -> None:
         """Override to set things up, and call this to subscribe upstream."""
@@ -78,30 +62,38 @@ class Stage(Generic[In, Out]):
         self.fail(error)
 
     def open(self, receiver: Receiver[Out], flow: Flow) -> None:
-        self._receiver: Receiver[Out] | None = receiver
-        self._cleanups: list[Cancel] = []
+        self.__receiver: Receiver[Out] | None = receiver
+        self.__cleanups: list[Callable[[], object]] = []
         self.emit, self.flow = receiver.on_next, flow
-        self.emit_delta = getattr(receiver, "on_delta", None) or self.emit
         if self.passes_deltas:
-            self.on_delta = self.emit_delta  # type: ignore[assignment]
+            self.__delta_input = self._shortcut_downstream()
         self.guarded(self.start)
+
+    def _shortcut_downstream(self) -> Callable[[Out], None]:
+        """A cheaper `emit`, for deltas and running usage only."""
+        receiver = self.__receiver
+        return (receiver.__delta_input if isinstance(receiver, Stage) else None) or self.emit
+
+    def _offer_shortcut(self, on_delta: Callable[[In], None]) -> None:
+        """A cheaper `on_next`, for deltas and running usage only. Offer it before `connect`."""
+        self.__delta_input = on_delta
 
     def connect(self, flow: Flow | None = None) -> None:
         """Subscribes to `source`. Upstream binds `self.on_next` now, so rebind it before."""
         if self.source is not None and not self.closed:
-            self.on_close(subscribe(self.source, self, flow or self.flow))
+            self.on_close(self.source.attach(self, flow or self.flow).dispose)
 
-    def branch(self) -> Flow:
-        """A flow to `connect` with, for a stage that asks its source to stop."""
-        branch = self.flow.branch()
+    def branch(self, downstream: Downstream | None = None) -> Flow:
+        """A flow to `connect` with, for a stage that may stop its source or has something to tell it."""
+        branch = self.flow.branch(downstream)
         self.on_close(branch.detach)
         return branch
 
-    def claim_stop(self, handler: Callable[[], None]) -> None:
-        """Takes on the duty to act when downstream asks for a stop. Read `flow.stop` for an earlier one."""
+    def on_stop(self, handler: Callable[[], None]) -> None:
+        """Calls `handler` for each stop requested from now on. Read `flow.stop` for an earlier one."""
         guarded = partial(self.guarded, handler)
-        self.flow.claim(guarded)
-        self.on_close(partial(self.flow.release_claim, guarded))
+        self.flow.stop_handlers.append(guarded)
+        self.on_close(partial(self.flow.stop_handlers.remove, guarded))
 
     def later(self, seconds: float, action: Callable[[], object]) -> Cancel:
         """A timer. Cancel it in `on_close`."""
@@ -118,28 +110,28 @@ class Stage(Generic[In, Out]):
                 raise
             self.fail(error)
 
-    def on_close(self, cleanup: Cancel) -> None:
+    def on_close(self, cleanup: Callable[[], object]) -> None:
         if self.closed:
             cleanup()
         else:
-            self._cleanups.append(cleanup)
+            self.__cleanups.append(cleanup)
 
     def complete(self) -> None:
-        if receiver := self._close():
+        if receiver := self.__close():
             receiver.on_completed()
 
     def fail(self, error: Exception) -> None:
-        if receiver := self._close():
+        if receiver := self.__close():
             receiver.on_error(error)
 
     def dispose(self) -> None:
-        self._close()
+        self.__close()
 
-    def _close(self) -> Receiver[Out] | None:
-        receiver, self._receiver = self._receiver, None
+    def __close(self) -> Receiver[Out] | None:
+        receiver, self.__receiver = self.__receiver, None
         self.closed = True
-        self.emit = self.emit_delta = self.on_delta = ignore
-        cleanups, self._cleanups = self._cleanups, []
+        self.emit = self.__delta_input = ignore
+        cleanups, self.__cleanups = self.__cleanups, []
         for cleanup in reversed(cleanups):
             cleanup()
         return receiver
@@ -154,9 +146,17 @@ class Producer(Stage[Any, Out]):
         """Emits, and awaits `flow.ready()` before each read."""
         raise NotImplementedError
 
+    def stopped(self) -> None:
+        """Called when a stop is requested. Override it to end in a better way than at once."""
+        if self.flow.interrupt:
+            self.complete()
+
     def start(self) -> None:
         self.on_close(partial(call_on, self.flow.loop, self.cancel))
+        self.on_stop(self.stopped)
         call_on(self.flow.loop, self._spawn)
+        if self.flow.stop:
+            self.flow.soon(partial(self.guarded, self.stopped))
 
     def cancel(self) -> None:
         if self.task:

@@ -5,35 +5,44 @@ woken from another thread.
 """
 
 import asyncio
-import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from reactivex import Observable, abc
 from reactivex.internal import SequenceContainsNoElementsError
 
 from rxllm.protocol.errors import MisuseError
-from rxllm.runtime.flow import CTRL_C, Flow
-from rxllm.runtime.forward import forward
+from rxllm.runtime.flow import INTERRUPTED, Flow
 from rxllm.runtime.loops import call_soon
 from rxllm.runtime.naming import is_uncalled
-from rxllm.runtime.pull import Items
-from rxllm.runtime.stage import Stage, Staged
+from rxllm.runtime.pull import Items, blocking_flow
+from rxllm.runtime.stage import Receiver, Stage, Staged
+from rxllm.runtime.stopping import stoppable
+from rxllm.runtime.subscriber import Subscriber
 
 In = TypeVar("In")
 Out = TypeVar("Out")
 
-_SECONDS_TO_STOP = 3  # enough for the grace that tools get
 
+class Stream(Staged[Out], Observable[Out]):
+    def __init__(self, stage: Callable[[], Stage[Any, Out]], source: Observable[Any] | None = None) -> None:
+        Observable.__init__(self)
+        self._stage, self._source = stage, None if source is None else stoppable(source)
 
-class Stream(Staged[Out]):
+    def _subscribe_core(self, observer: Any, scheduler: Any = None) -> Any:
+        """A stock operator may have several sources, so each gets a branch of its own."""
+        flow = Flow.of(scheduler).branch()
+        stage = self.attach(observer, flow)
+        stage.on_close(flow.detach)
+        return stage
+
     def __await__(self) -> Generator[Any, None, Out]:
-        return last_value(self).__await__()
+        return _LastValue(self).wait().__await__()
 
     def run(self, scheduler: abc.SchedulerBase | None = None) -> Out:
         """Blocks until the stream ends. Ctrl-C stops it, and puts its value in the interrupt's `partial`."""
-        return run_blocking(self, Flow.blocking(scheduler))
+        return _LastValue(self).block(scheduler)
 
     def __iter__(self) -> Iterator[Out]:
         return iter(Items(self))
@@ -49,10 +58,25 @@ class Stream(Staged[Out]):
                 if is_uncalled(apply):
                     raise MisuseError(f"Call {apply.__name__} to get an operator: {apply.__name__}().")
                 piped = apply(piped)
-            return piped
+            return as_stream(piped) if type(piped) is Observable else piped
 
     def __repr__(self) -> str:
         return "<rxllm stream: nothing runs until you await it, run() it or subscribe>"
+
+
+class Deferred(Stream[Out]):
+    """A stream that is built anew for each subscription, knowing its flow. It adds no cost to an event."""
+
+    def __init__(self, build: Callable[[Flow], Observable[Out]]) -> None:
+        super().__init__(Stage)
+        self._build = build
+
+    def attach(self, receiver: Receiver[Out], flow: Flow) -> Stage[Any, Out]:
+        return stoppable(self._build(flow)).attach(receiver, flow)
+
+
+def as_stream(source: Observable[Out]) -> Stream[Out]:
+    return source if isinstance(source, Stream) else Deferred(lambda _: source)
 
 
 Operator = Callable[[Observable[In]], Stream[Out]]
@@ -63,42 +87,58 @@ def operator(stage: Callable[[], Stage[In, Out]]) -> Operator[In, Out]:
     return lambda source: Stream(stage, source)
 
 
-async def last_value(source: Observable[Out], scheduler: abc.SchedulerBase | None = None) -> Out:
-    flow = Flow.of(scheduler, asyncio.get_running_loop())
-    try:
-        return await drain(source, flow)
-    finally:
-        await flow.settled()
+class _LastValue(Generic[Out]):
+    """An interrupted caller first lets the stream end, so that listeners and the sink see the ending."""
 
+    def __init__(self, source: Observable[Out]) -> None:
+        self._source = source
+        self._last: deque[Out] = deque(maxlen=1)
 
-async def drain(source: Observable[Out], flow: Flow) -> Out:
-    last: deque[Out] = deque(maxlen=1)
-    await forward(source, flow, last.append)
-    if not last:
-        raise SequenceContainsNoElementsError
-    return last[0]
-
-
-def run_blocking(source: Observable[Out], flow: Flow) -> Out:
-    """On an interrupt, the stream is asked to stop, so that listeners and the sink still see how it ended."""
-    finished = threading.Event()
-    tasks: list[asyncio.Task[Out]] = []
-
-    def start() -> None:
-        tasks.append(flow.loop.create_task(last_value(source, flow)))
-        tasks[0].add_done_callback(lambda _: finished.set())
-
-    flow.loop.call_soon_threadsafe(start)
-    try:
-        finished.wait()
-    except BaseException as interrupt:
+    async def wait(self, flow: Flow | None = None) -> Out:
+        subscriber: Subscriber[Out] = Subscriber(flow or Flow.of(loop=asyncio.get_running_loop()))
+        subscriber.on_next = self._last.append
+        subscriber.start(self._source)
         try:
-            heard = flow.claims > 0
-            flow.request_stop(CTRL_C)
-            if heard and finished.wait(_SECONDS_TO_STOP) and not tasks[0].exception():
-                vars(interrupt)["partial"] = tasks[0].result()
-        finally:
-            call_soon(flow.loop, lambda: tasks[0].cancel())
-        finished.wait(_SECONDS_TO_STOP)
-        raise
-    return tasks[0].result()
+            try:
+                await subscriber.wait()
+            finally:
+                await subscriber.close()
+                await subscriber.flow.settled()
+        except asyncio.CancelledError as cancelled:
+            raise self._with_partial(cancelled) from None
+        if subscriber.error:
+            raise subscriber.error
+        if not self._last:
+            raise SequenceContainsNoElementsError
+        return self._last[0]
+
+    def block(self, scheduler: abc.SchedulerBase | None) -> Out:
+        flow, caller = blocking_flow(scheduler)
+        tasks: list[asyncio.Task[Out]] = []
+
+        def start() -> None:
+            tasks.append(flow.loop.create_task(self.wait(flow)))
+            tasks[0].add_done_callback(lambda _: caller.wake())
+
+        def cancel() -> None:
+            if not tasks[0].cancel() and not tasks[0].cancelled():
+                tasks[0].exception()  # the interrupt is raised in its place
+            tasks[0].add_done_callback(lambda _: caller.wake())
+
+        call_soon(flow.loop, start)
+        try:
+            caller.serve()
+        except BaseException as interrupt:
+            try:
+                call_soon(flow.loop, cancel)
+                flow.request_stop(INTERRUPTED)
+                caller.serve()
+            finally:
+                call_soon(flow.loop, cancel)  # after a second Ctrl-C, this cuts the stream off
+            raise self._with_partial(interrupt)  # noqa: B904
+        return tasks[0].result()
+
+    def _with_partial(self, interrupt: BaseException) -> BaseException:
+        if self._last:
+            vars(interrupt)["partial"] = self._last[0]
+        return interrupt

@@ -1,6 +1,5 @@
 """Where streams end. A sink gives an observable of one value, to `await` or `.run()`."""
 
-from rxllm.runtime.naming import name_exports
 from rxllm.sinks.dispatch import dispatch
 from rxllm.sinks.display import display, last_displayed
 from rxllm.sinks.final_message import final_message
@@ -31,5 +30,3 @@ __all__ = [
     "timeline",
     "transcript",
 ]
-
-name_exports(globals(), __all__)

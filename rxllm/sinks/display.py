@@ -1,18 +1,19 @@
 """Shows a stream in a notebook as it arrives. The drawing is in `notebook/`, imported on first use."""
 
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, Protocol
 
-from rxllm.protocol.draft import Draft
-from rxllm.protocol.errors import TRUNCATED, ErrorInfo, MisuseError, missing_extra
+from rxllm.protocol.errors import TRUNCATED, MisuseError, missing_extra
 from rxllm.protocol.events import Event, Labelled, StepEnd
 from rxllm.protocol.messages import Message
 from rxllm.protocol.showable import Showable, render_with
+from rxllm.protocol.step_tracker import StepTracker
 from rxllm.render.notebook.kernel import notebook_shell
 from rxllm.render.notebook.printed import PrintedView
-from rxllm.runtime.flow import CTRL_C
-from rxllm.runtime.sink import ResultSink, message_of
-from rxllm.runtime.stage import Stage
+from rxllm.runtime.flow import INTERRUPTED, Stop
+from rxllm.runtime.naming import in_specs
+from rxllm.runtime.sink import Sink, message_of
 from rxllm.runtime.stream import Operator, operator
 
 
@@ -23,6 +24,7 @@ class Results(dict[str, StepEnd], Showable):
 _last: Message | Results | None = None
 
 
+@in_specs("sink")
 def display() -> Operator[Event | Labelled, Any]:
     """Shows the stream live in the running cell, and then acts as `final_message`.
 
@@ -44,64 +46,44 @@ class _View(Protocol):
     def close(self, value: Message | Results, interrupted: bool) -> None: ...
 
 
-class _Column(ResultSink[StepEnd]):
-    """Follows the events of one label, to say how they ended."""
-
-    def missing_events(self, error: ErrorInfo | None) -> list[Event]:
-        """What would end the open step, if there is one."""
-        if self._closed_end():
-            return []
-        part_ends, end = Draft(self._open_step).ending("cancelled", error)
-        return [*part_ends, end]
-
-
-class _Displaying(Stage[Event | Labelled, Message | Results]):
+class _Displaying(Sink[Event | Labelled, Message | Results]):
     def start(self) -> None:
-        self._lanes: dict[str | None, _Column] = {}
-        self._results = Results()
+        self._columns: dict[str | None, StepTracker] = {}
         self._view = self._open_view()
         self._concluded = False
-        # An interrupt disposes. Set before connecting, so that it runs after the request has been closed.
-        self.on_close(lambda: self._conclude(interrupted=True))
-        self.connect()
+        # Set before connecting, so that after a disposal it runs once the request has been closed.
+        self.on_close(lambda: self._conclude(INTERRUPTED))
+        super().start()
 
     def on_next(self, item: Event | Labelled) -> None:
         label, event = (item.label, item.event) if isinstance(item, Labelled) else (None, item)
-        if label not in self._lanes:
-            if not isinstance(event, Event) or (self._lanes and (label is None or None in self._lanes)):
+        if label not in self._columns:
+            mixes_kinds = self._columns and (label is None or None in self._columns)
+            if mixes_kinds or not isinstance(event, Event):
                 raise MisuseError(
                     f"sinks.display() shows events, all labelled or none, and got a {type(event).__name__}."
                 )
-            self._lanes[label] = _Column()
-        self._lanes[label].on_next(event)
-        self._view.show(label, event)
-
-    def on_completed(self) -> None:
-        self.guarded(self._deliver)
-        self.complete()
+            self._columns[label] = StepTracker(partial(self._view.show, label))
+        self._columns[label].feed(event)
 
     def on_error(self, error: Exception) -> None:
-        self.guarded(self._conclude)
+        self.guarded(lambda: self._conclude(Stop()))
         self.fail(error)
 
-    def _deliver(self) -> None:
-        self._conclude(TRUNCATED)
-        self.emit(message_of(self._lanes[None].last_end()) if None in self._lanes else self._results)
+    def value(self) -> Message | Results:
+        ends = self._conclude(self.flow.stop or Stop(error=TRUNCATED))
+        return message_of(ends[None]) if None in ends else Results(ends)  # type: ignore[arg-type]
 
-    def _conclude(self, error: ErrorInfo | None = None, interrupted: bool = False) -> None:
+    def _conclude(self, stop: Stop) -> dict[str | None, StepEnd]:
+        """Ends any step that is still open as `stop` says."""
         global _last
-        if self._concluded:
-            return
-        self._concluded = True
-        self._lanes = self._lanes or {None: _Column()}
-        for label, lane in self._lanes.items():
-            for event in lane.missing_events(error):
-                lane.on_next(event)
-                self._view.show(label, event)
-            if label is not None:
-                self._results[label] = lane.last_end()
-        _last = self._lanes[None].last_end().message if None in self._lanes else self._results
-        self._view.close(_last, interrupted or self.flow.stop is CTRL_C)
+        columns = self._columns = self._columns or {None: StepTracker(partial(self._view.show, None))}
+        ends = {label: tracker.finish(stop.reason, stop.error) for label, tracker in columns.items()}
+        if not self._concluded:
+            self._concluded = True
+            _last = ends[None].message if None in ends else Results(ends)  # type: ignore[arg-type]
+            self._view.close(_last, stop is INTERRUPTED)
+        return ends
 
     def _open_view(self) -> _View:
         if (shell := notebook_shell()) is None:

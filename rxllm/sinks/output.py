@@ -2,6 +2,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar, overload
 
 from rxllm.protocol.events import Event, StepEnd
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.sink import ResultSink, message_of
 from rxllm.runtime.stream import Operator, operator
 from rxllm.tools.output import read_output
@@ -13,6 +14,7 @@ T = TypeVar("T")
 def output(kind: type[T]) -> Operator[Event, T]: ...
 @overload
 def output(kind: Mapping[str, Any]) -> Operator[Event, Any]: ...
+@in_specs("sink", "kind")
 def output(kind: Any) -> Operator[Event, Any]:
     """The answer as a validated object of the type or JSON Schema that the request had as `output=`.
 
@@ -23,7 +25,6 @@ def output(kind: Any) -> Operator[Event, Any]:
 
 class _Validating(ResultSink[Any]):
     def __init__(self, kind: Any) -> None:
-        super().__init__()
         self._kind = kind
 
     def conclude(self, end: StepEnd) -> Any:

@@ -13,11 +13,13 @@ from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.store import WRITER_GONE, Store, Writer
 from rxllm.runtime.loops import in_background
+from rxllm.runtime.naming import named
 from rxllm.runtime.promise import Promise
 from rxllm.runtime.stage import Producer
 from rxllm.runtime.stream import Operator, Stream
+from rxllm.runtime.subscriber import logger
 from rxllm.web.privacy import Private, revealed
-from rxllm.web.relay import KeptAlive, Relay, batches_of, logger
+from rxllm.web.relay import KeptAlive, Relay, batches_of
 
 
 class Publication:
@@ -36,6 +38,7 @@ class Publication:
         return f"Publication({self.id!r})"
 
 
+@named
 def publish(
     store: Store, id: str | None = None, *, reveal: Private | Iterable[Private] = ()
 ) -> Operator[Event, Publication]:

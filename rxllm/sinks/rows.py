@@ -3,9 +3,11 @@ from rxllm.protocol.events import (
     Labelled,
 )
 from rxllm.render.rows import Row, Tabulating
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Operator, operator
 
 
+@in_specs("sink")
 def rows() -> Operator[Event | Labelled, list[Row]]:
     """A dict for each event, for `pandas.DataFrame` or `polars.DataFrame`. docs/recording.md has the columns.
 

@@ -8,6 +8,7 @@ from reactivex import Observable
 from rxllm.protocol.errors import missing_extra, unknown_name
 from rxllm.protocol.events import Event
 from rxllm.protocol.limits import check_seconds
+from rxllm.runtime.naming import named
 from rxllm.web.privacy import Private, revealed
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from rxllm.web.outgoing import Format
 
 
+@named
 def serve(
     format: "Format" = "events",
     *,

@@ -6,9 +6,11 @@ from rxllm.protocol.events import (
 )
 from rxllm.protocol.messages import Message
 from rxllm.render.terminal import Printing
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Operator, operator
 
 
+@in_specs("sink")
 def terminal(file: TextIO | None = None, *, notes: TextIO | None = None) -> Operator[Event, Message]:
     """Prints the answer to `file` (standard output) as it arrives, and then acts as `final_message`.
 

@@ -3,15 +3,16 @@ from reactivex import operators as rx
 
 from rxllm.protocol.events import Event, Labelled
 from rxllm.render.timeline import Timeline, picture
-from rxllm.runtime.stage import Stage
-from rxllm.runtime.stream import Operator, Stream
+from rxllm.runtime.naming import in_specs
+from rxllm.runtime.stream import Operator, Stream, as_stream
 from rxllm.sinks.rows import rows
 
 
+@in_specs("sink")
 def timeline() -> Operator[Event | Labelled, Timeline]:
     """When each part's tokens arrived, and when tools ran. The picture's size has a bound."""
 
     def apply(source: Observable[Event | Labelled]) -> Stream[Timeline]:
-        return Stream(Stage, source.pipe(rows(), rx.map(picture)))
+        return as_stream(source.pipe(rows(), rx.map(picture)))
 
     return apply

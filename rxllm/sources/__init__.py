@@ -1,6 +1,5 @@
 """Where streams start. Sources are cold: nothing happens until something subscribes."""
 
-from rxllm.runtime.naming import name_exports
 from rxllm.sources.chat import chat
 from rxllm.sources.compare import compare
 from rxllm.sources.fake import fake, fake_call
@@ -27,5 +26,3 @@ __all__ = [
     "recorded",
     "replay",
 ]
-
-name_exports(globals(), ["chat", "compare", "fake", "from_file", "hedge", "recorded", "replay"])

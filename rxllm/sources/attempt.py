@@ -13,13 +13,13 @@ from rxllm.catalog.model import Model
 from rxllm.catalog.models import Endpoint, Models
 from rxllm.catalog.options import ChatOptions
 from rxllm.operators.decoding import decode
-from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import StreamError
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.limits import DEFAULT_LIMITS, Timeouts
 from rxllm.protocol.tokens import fingerprint, tool_characters
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.transport import Post, Reply
+from rxllm.runtime.flow import INTERRUPTED, Flow
 from rxllm.runtime.prices import load_prices
 from rxllm.runtime.stage import Producer, Stage
 from rxllm.runtime.stream import Stream
@@ -58,9 +58,8 @@ class Attempt(Producer[Event]):
         self._sent = False
         self._began: float | None = None
 
-    def start(self) -> None:
-        self.claim_stop(ignore)  # `decode` acts on it, but connects only once the task has begun
-        super().start()
+    def stopped(self) -> None:
+        """`decode` acts on it."""
 
     def cancel(self) -> None:
         # From inside an emission the read loop ends by itself, and cancelling would break the drain.
@@ -76,11 +75,12 @@ class Attempt(Producer[Event]):
 
     async def produce(self) -> None:
         endpoint = self._request.models.resolve(self._request.model)
-        self._connect_decoder(endpoint)
-        if self.flow.holds:  # an operator that has yet to see step.start may refuse the step
-            await self.flow.ready()
-        if self.flow.interrupt and not self.closed:
-            self._body.emit(b"")  # gives the decoder its turn to act on the stop
+        flow = self.branch()
+        self._connect_decoder(endpoint, flow)
+        await flow.ready()  # an operator that has yet to see step.start may refuse the step
+        if (stop := flow.stop) and not self.closed:
+            flow.request_stop(stop._replace(gentle=False))  # a gentle stop forbids a new request too
+            self._body.complete()
         if self.closed or self._body.closed:  # stopped before it began
             return
         try:
@@ -90,6 +90,10 @@ class Attempt(Producer[Event]):
             if self.closed:
                 raise
             self._body.fail(error)
+        except asyncio.CancelledError:
+            flow.request_stop(INTERRUPTED)  # if it is the event loop that shuts down, the step still ends
+            self._body.complete()
+            raise
         finally:
             if opened := self._recording or self._reply:
                 await opened.close(self._outcome)
@@ -102,7 +106,7 @@ class Attempt(Producer[Event]):
         self._recording = RecordingTransport(endpoint.model, options, self.flow)
         return await self._recording.send(post, partial(self._send, endpoint), partial(self._secrets, post))
 
-    def _connect_decoder(self, endpoint: Endpoint) -> None:
+    def _connect_decoder(self, endpoint: Endpoint, flow: Flow) -> None:
         request = self._request
         tools = tool_characters(map(spec_of, request.options.get("tools") or ()))
         start = replace(endpoint.step_start(), input=request.transcript, tool_characters=tools)
@@ -111,7 +115,7 @@ class Attempt(Producer[Event]):
         body = self._body
         self.source = decoder(Stream(lambda: body))
         self.on_next = self.emit  # type: ignore[method-assign]
-        self.connect()
+        self.connect(flow)
 
     async def _exchange(self, endpoint: Endpoint) -> None:
         self._reply = reply = await self.open_reply(endpoint)

@@ -14,14 +14,22 @@ from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import Text
 from rxllm.protocol.reasoning import LEVELS
 from rxllm.protocol.transcript import Input, Transcript, normalize
-from rxllm.runtime.deferred import Deferred
 from rxllm.runtime.flow import Flow
-from rxllm.runtime.stream import Stream
+from rxllm.runtime.naming import in_specs
+from rxllm.runtime.stream import Deferred, Stream
 from rxllm.sources.attempt import DEFAULT_TIMEOUTS, Attempt, ChatRequest
 from rxllm.tools import as_tools
 from rxllm.wires import get_wire
 
+# Not the connection, the headers or the provider's own fields: those could send a key somewhere else.
+CHAT_SPEC_OPTIONS = (
+    *("system", "tools", "tool_choice", "output", "reasoning", "prompt_cache"),
+    *("max_tokens", "temperature", "top_p", "top_k", "seed", "stop"),
+    *("max_retries", "timeouts", "limits", "include_raw", "record", "cache"),
+)
 
+
+@in_specs("source", "model", "input", *CHAT_SPEC_OPTIONS)
 def chat(model: str | Model, input: Input, **options: Unpack[ChatOptions]) -> Stream[Event]:
     """The events of a model's answer. Each subscription makes one request, plus retries before any output.
 
@@ -35,19 +43,23 @@ def chat(model: str | Model, input: Input, **options: Unpack[ChatOptions]) -> St
         get_wire(chosen.wire)
     if tools := options.get("tools"):
         options["tools"] = as_tools(tools)
-    call = ChatRequest(models, chosen, with_system(input, options.get("system")), options)
-    return Deferred(partial(_attempts, call))
+    request = ChatRequest(models, chosen, with_system(input, options.get("system")), options)
+    return Deferred(partial(_attempts, request))
 
 
-def _attempts(call: ChatRequest, flow: Flow) -> Stream[Event]:
-    if flow.is_fallback and flow.step_request:
-        transcript, asked = flow.step_request
-        options: Any = call.options | {name: asked.get(name) for name in ("tools", "tool_choice", "output")}
-        call = replace(call, transcript=transcript, options=options)
-    limits = call.options.get("timeouts") or DEFAULT_TIMEOUTS
+def _attempts(request: ChatRequest, flow: Flow) -> Stream[Event]:
+    if flow.downstream.replacement:
+        transcript, asked = flow.downstream.replacement
+        options: Any = request.options | {
+            name: asked.get(name) for name in ("tools", "tool_choice", "output")
+        }
+        request = replace(request, transcript=transcript, options=options)
+    limits = request.options.get("timeouts") or DEFAULT_TIMEOUTS
     watch = timeout(first_output=limits.first_output, silence=limits.silence, total=limits.total)
-    attempt = watch(Stream(partial(Attempt, call)))
-    max_retries = 0 if flow.retried else call.options.get("max_retries", 2)  # the two would multiply
+    attempt = watch(Stream(partial(Attempt, request)))
+    max_retries = (
+        0 if flow.downstream.retried else request.options.get("max_retries", 2)
+    )  # the two would multiply
     return retry_before_output(attempt, max_retries) if max_retries else attempt
 
 

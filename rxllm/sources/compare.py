@@ -5,17 +5,18 @@ from typing import Any
 from reactivex import Observable
 
 from rxllm.operators.misuse import require_streams
-from rxllm.operators.stopping import stoppable
+from rxllm.operators.stopping import Stopping
 from rxllm.protocol.events import Event, Labelled, StepStart
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Stream
 
 
+@in_specs("source", "sources")
 def compare(*sources: Observable[Event] | Mapping[str, Observable[Event]]) -> Stream[Labelled]:
     """Runs several streams at once, and merges their events as `Labelled(label, event)`.
 
-    Give streams, which are labelled by their models, or a dict from label to stream. Pipe operators such as
-    `accumulate_cost` into each stream first.
+    Give streams, which are labelled by their models, or a dict from label to stream.
     """
     lanes: list[tuple[str | None, Observable[Event]]] = []
     for given in sources:
@@ -32,7 +33,7 @@ class _Comparing(Stage[Any, Labelled]):
 
     def start(self) -> None:
         for label, source in self._lanes:
-            self.on_close(stoppable(source).attach(_Labelling(self, label), self.flow).dispose)
+            self.on_close(Stream(Stopping, source).attach(_Labelling(self, label), self.branch()).dispose)
 
     def label_for(self, first: Event) -> str:
         name = label = (first.model if isinstance(first, StepStart) else None) or "stream"

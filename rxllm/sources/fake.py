@@ -16,6 +16,7 @@ from rxllm.protocol.tokens import estimate_tokens, tokens_in
 from rxllm.protocol.transcript import Transcript, normalize
 from rxllm.protocol.transport import Post, Reply
 from rxllm.protocol.usage import Rates, Usage
+from rxllm.runtime.naming import in_specs
 
 Item = str | Text | Reasoning | Refusal | ToolCall | Usage | ErrorInfo
 Scripted = Item | Sequence[Item]
@@ -23,6 +24,7 @@ Scripted = Item | Sequence[Item]
 _FIELDS = {"text": "content", "reasoning": "reasoning_content", "refusal": "refusal"}
 
 
+@in_specs("model", "replies", "id", "delay", "context_window", "rates")
 def fake(
     *replies: Scripted | Callable[[Transcript], Scripted],
     id: str = "scripted",

@@ -6,11 +6,11 @@ import msgspec
 from reactivex import Observable
 
 from rxllm.operators.decoding import sse_decode
-from rxllm.parsing.closer import StreamCloser
 from rxllm.protocol.errors import TRUNCATED, ErrorInfo
 from rxllm.protocol.events import Event, event_from_json
 from rxllm.protocol.fragments import End, Frame
 from rxllm.protocol.limits import DEFAULT_LIMITS, Limits
+from rxllm.protocol.step_tracker import StepTracker
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Stream
 from rxllm.sources.from_bytes import from_bytes
@@ -28,15 +28,14 @@ def from_events(
 
 class _ReadingEvents(Stage[Frame | End, Event]):
     def start(self) -> None:
-        self._closer = StreamCloser()
-        self._closer.emit = lambda event: self.emit(event)
+        self._tracker = StepTracker(self.emit)
         self.connect()
 
     def on_next(self, item: Frame | End) -> None:
         if isinstance(item, End):
             self._end(item)
         elif item.event == "done":
-            self._closer.flush()
+            self._tracker.finish(error=TRUNCATED)
             self.complete()
         else:
             self._read(item)
@@ -50,11 +49,11 @@ class _ReadingEvents(Stage[Frame | End, Event]):
         except (msgspec.DecodeError, RecursionError) as error:
             self._end(End(ErrorInfo("invalid-response", f"This is not a stream of rxllm events: {error}")))
         else:
-            self._closer.feed(event)
+            self._tracker.feed(event)
 
     def _end(self, end: End) -> None:
         if end.unterminated and end.unterminated.event == "done":
-            self._closer.flush()
-        else:
-            self._closer.cut(end.error or (None if end.cancelled else TRUNCATED), end.cancelled)
+            self._tracker.finish(error=TRUNCATED)
+        elif not self._tracker.loop_ended:
+            self._tracker.close(end.cancelled, end.error or (None if end.cancelled else TRUNCATED))
         self.complete()

@@ -6,9 +6,11 @@ from os import PathLike
 from pathlib import Path
 
 from rxllm.runtime.iterables import READ_BYTES, Pulling, chunks_of
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Stream
 
 
+@in_specs("source", "path")
 def from_file(path: str | PathLike[str]) -> Stream[bytes]:
     """A captured response body. A missing file raises at once."""
     Path(path).stat()

@@ -4,15 +4,18 @@ from msgspec.structs import replace
 from reactivex import Observable
 
 from rxllm.operators.misuse import require_streams
-from rxllm.operators.stopping import stoppable
+from rxllm.operators.stopping import Stopping
 from rxllm.protocol.events import ContentEnd, Delta, Event, StepEnd, StepStart
+from rxllm.protocol.fragments import Identity
 from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.tokens import billed_usage
-from rxllm.runtime.flow import Flow, Stop
+from rxllm.runtime.flow import Downstream, Stop
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Stream
 
 
+@in_specs("source", "first", "second", "delay")
 def hedge(
     first: Observable[Event], second: Observable[Event] | None = None, *, delay: float
 ) -> Stream[Event]:
@@ -27,10 +30,17 @@ def hedge(
 
 
 class _Contender:
-    def __init__(self, race: "_Hedge", flow: Flow) -> None:
-        self._race, self.flow = race, flow
+    def __init__(self, race: "_Hedge", told: Downstream) -> None:
+        self._race, self.flow = race, race.branch(told._replace(notify=self._notified))
         self.events: list[Event] = []
+        self.identity: Identity | None = None
         self.live = self.done = False
+
+    def _notified(self, news: StepStart | Identity) -> None:
+        if self.live:
+            self._race.flow.downstream.notify(news)
+        elif type(news) is Identity:
+            self.identity = news
 
     def on_next(self, event: Event) -> None:
         if self.live:
@@ -52,34 +62,37 @@ class _Contender:
 class _Hedge(Stage[Event, Event]):
     def __init__(self, first: Observable[Event], second: Observable[Event], delay: float) -> None:
         self._first, self._waiting, self._delay = first, [first, second], delay
-        self._lanes: list[_Contender] = []
+        self._contenders: list[_Contender] = []
         self._winner: _Contender | None = None
 
     def start(self) -> None:
+        self.flow.downstream.notify(StepStart())
         self._start_next()
         if not self.closed:
             self.on_close(self.later(self._delay, self._start_next))
 
-    def claim_win(self, lane: _Contender) -> None:
+    def claim_win(self, contender: _Contender) -> None:
         if self._winner is None:
-            self._winner = lane
-            for other in self._lanes:
-                if other is not lane:
+            self._winner = contender
+            for other in self._contenders:
+                if other is not contender:
                     other.flow.request_stop(Stop("hedged"))
             self.advance()
 
     def advance(self) -> None:
-        if self._winner is None and all(lane.done for lane in self._lanes):
+        if self._winner is None and all(contender.done for contender in self._contenders):
             if self._start_next():  # the first failed early, so there is nothing to wait for
                 return
-            self._winner = self._lanes[-1]
+            self._winner = self._contenders[-1]
         winner = self._winner
-        losers = [lane for lane in self._lanes if lane is not winner]
-        if winner is None or not all(lane.done for lane in losers):
+        losers = [contender for contender in self._contenders if contender is not winner]
+        if winner is None or not all(contender.done for contender in losers):
             return
-        self._lanes = [winner]
-        for lane in losers:
-            self._account_for(lane)
+        self._contenders = [winner]
+        for contender in losers:
+            self._account_for(contender)
+        if winner.identity:
+            self.flow.downstream.notify(winner.identity)
         while winner.events:
             events, winner.events = winner.events, []
             for event in events:
@@ -89,13 +102,13 @@ class _Hedge(Stage[Event, Event]):
             self.complete()
 
     def _start_next(self) -> bool:
-        if not self._waiting or (self._lanes and (self._winner or self.flow.stop)):
+        if not self._waiting or (self._contenders and (self._winner or self.flow.stop)):
             return False
-        lane = _Contender(self, self.branch())
-        lane.flow.repeated_by = "hedge"
-        lane.flow.is_fallback = self.flow.is_fallback or self._waiting[0] is not self._first
-        self._lanes.append(lane)
-        self.on_close(stoppable(self._waiting.pop(0)).attach(lane, lane.flow).dispose)
+        source, told = self._waiting.pop(0), self.flow.downstream
+        request = told.replacement if source is self._first else told.step_request
+        contender = _Contender(self, told._replace(repeated_by="hedge", replacement=request))
+        self._contenders.append(contender)
+        self.on_close(Stream(Stopping, source).attach(contender, contender.flow).dispose)
         return True
 
     def _account_for(self, loser: _Contender) -> None:

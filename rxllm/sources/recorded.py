@@ -4,11 +4,13 @@ from pathlib import Path
 from rxllm.catalog.model import Model
 from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError, unknown_name
 from rxllm.protocol.transport import Post, Reply
+from rxllm.runtime.naming import in_specs
 from rxllm.transport.recording.format import Exchange, FilePath, read
 from rxllm.transport.recording.playback import check_speed, model_of, play
 from rxllm.transport.recording.transport import digest
 
 
+@in_specs("model", "path", "speed", "model")
 def recorded(path: FilePath, *, speed: float | None = 1, model: str | None = None) -> Model:
     """A model that answers from a recording, so that a loop runs its tools again. It reads the file now.
 

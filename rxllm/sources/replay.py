@@ -12,15 +12,17 @@ from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.limits import DEFAULT_LIMITS, Limits
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.transport import Reply
-from rxllm.runtime.forward import forward
 from rxllm.runtime.loops import resolve
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Producer
 from rxllm.runtime.stream import Stream
+from rxllm.runtime.subscriber import forward
 from rxllm.sources.attempt import Attempt, ChatRequest
 from rxllm.transport.recording.format import Exchange, FilePath, read
 from rxllm.transport.recording.playback import Pace, check_speed, model_of, play
 
 
+@in_specs("source", "path", "speed", "include_raw", "limits")
 def replay(
     path: FilePath, *, speed: float | None = 1, include_raw: bool = False, limits: Limits = DEFAULT_LIMITS
 ) -> Stream[Event]:
@@ -41,8 +43,10 @@ class _Replay(Producer[Event]):
 
     def start(self) -> None:
         self._stopped: asyncio.Future[None] = self.flow.loop.create_future()
-        self.claim_stop(partial(resolve, self._stopped))
         super().start()
+
+    def stopped(self) -> None:
+        resolve(self._stopped)
 
     async def produce(self) -> None:
         _, exchanges = await asyncio.to_thread(read, self._path)
@@ -54,7 +58,7 @@ class _Replay(Producer[Event]):
                 return
             retried = following is not None and following.request.digest == exchange.request.digest
             step = Stream(partial(_Replayed, exchange, self._speed, self._options, retried))
-            await forward(step, self.flow, self.on_next)
+            await forward(self, step, self.on_next, self.flow.downstream)
 
     def on_next(self, event: Event) -> None:
         if type(event) is StepEnd:

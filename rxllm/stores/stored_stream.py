@@ -7,11 +7,12 @@ from time import monotonic
 
 import msgspec
 
-from rxllm.parsing.closer import StreamCloser
-from rxllm.protocol.errors import ErrorInfo, StreamError
+from rxllm.protocol.errors import TRUNCATED, ErrorInfo, StreamError
 from rxllm.protocol.events import Event, event_from_json
+from rxllm.protocol.step_tracker import StepTracker
 from rxllm.protocol.store import UNKNOWN_STREAM, WRITER_GONE, Store
 from rxllm.runtime.stage import Producer
+from rxllm.runtime.stopping import StopGuard
 from rxllm.runtime.stream import Stream
 
 DONE = "done"  # the id of the terminal event
@@ -29,7 +30,7 @@ def events_seen(last_event_id: str) -> int:
 
 class StoredStream(Stream[Event]):
     def __init__(self, store: Store, id: str, after: str, wait: float) -> None:
-        super().__init__(lambda: _Reading(self))
+        super().__init__(StopGuard, Stream(lambda: _Reading(self)))
         self.id, self.after = id, after
         self._store, self._wait = store, wait
 
@@ -57,30 +58,30 @@ class _Reading(Producer[Event]):
     def __init__(self, stream: StoredStream) -> None:
         self._stream = stream
         self._to_skip = 0
+        self._tracker = StepTracker(self._unless_seen, is_live=False)
 
     async def produce(self) -> None:
         if self._stream.after == DONE:
             return
-        closer = StreamCloser()
-        closer.emit = self._unless_seen
         try:
             self._to_skip = events_seen(self._stream.after)
-            await self._read(closer)
-            closer.flush()
+            await self._read()
+            self._tracker.finish(error=TRUNCATED)
         except StreamError as error:
             if error.error == BAD_EVENT_ID or (self._to_skip and error.error != WRITER_GONE):
                 return self._refuse(error.error)
-            closer.cut(error.error)
+            if not self._tracker.loop_ended:
+                self._tracker.close(error=error.error)
         if self._to_skip:
             self._refuse(BAD_EVENT_ID)
 
-    async def _read(self, closer: StreamCloser) -> None:
+    async def _read(self) -> None:
         async with aclosing(self._stream.batches()) as batches:
             async for events in batches:
                 if self._to_skip and not events:
                     raise StreamError(BAD_EVENT_ID)
                 for event in events:
-                    closer.feed(event)
+                    self._tracker.feed(event)
                 await self.flow.ready()
 
     def _unless_seen(self, event: Event) -> None:
@@ -91,6 +92,4 @@ class _Reading(Producer[Event]):
 
     def _refuse(self, error: ErrorInfo) -> None:
         """Nothing has been emitted, so the failure is a step of its own."""
-        closer = StreamCloser()
-        closer.emit = self.emit
-        closer.cut(error)
+        StepTracker(self.emit).close(error=error)

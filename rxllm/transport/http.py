@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary, ref
 from rxllm.protocol.errors import MisuseError, transport_failure
 from rxllm.protocol.events import StepEnd
 from rxllm.protocol.transport import Post, Reply
+from rxllm.runtime.loops import lasting_loop, on_background_loop, run_on
 
 if TYPE_CHECKING:
     import ssl
@@ -159,12 +160,16 @@ class _PooledReply:
             self._response.close()  # a body read to its end has already given its connection back
 
 
-_client_loops: WeakKeyDictionary[Any, ref[asyncio.AbstractEventLoop]] = WeakKeyDictionary()
+_client_loops: WeakKeyDictionary[Any, tuple[ref[asyncio.AbstractEventLoop], bool]] = WeakKeyDictionary()
 
 
 async def send_with_client(client: Any, connect_timeout: float, post: Post) -> Reply:
+    """A client's connections belong to one loop. Blocking callers on other loops read through that one."""
     loop = asyncio.get_running_loop()
-    if _client_loops.setdefault(client, ref(loop))() is not loop:
+    if client not in _client_loops:
+        _client_loops.setdefault(client, (ref(lasting_loop()), on_background_loop()))
+    known, is_background = _client_loops[client]
+    if (home := known()) is None or (home is not loop and not (is_background and on_background_loop())):
         raise MisuseError(
             "This client has already served another event loop, and its connections belong to that loop. "
             "Use one client for `await` and another for `.run()` and `for`, or pass none."
@@ -176,21 +181,21 @@ async def send_with_client(client: Any, connect_timeout: float, post: Post) -> R
     request = client.build_request(
         "POST", post.url, content=post.body, headers=post.headers, extensions={"timeout": timeouts}
     )
-    return _ClientReply(await client.send(request, stream=True, follow_redirects=False))
+    return _ClientReply(await run_on(home, client.send(request, stream=True, follow_redirects=False)), home)
 
 
 class _ClientReply:
-    def __init__(self, response: Any) -> None:
-        self._response = response
+    def __init__(self, response: Any, home: asyncio.AbstractEventLoop) -> None:
+        self._response, self._home = response, home
         self._chunks: AsyncIterator[bytes] = response.aiter_bytes()
         self.status: int = response.status_code
         self.headers: Mapping[str, str] = response.headers
 
     def read(self) -> Awaitable[bytes]:
-        return anext(self._chunks, b"")
+        return run_on(self._home, anext(self._chunks, b""))
 
     async def close(self, outcome: StepEnd | None) -> None:
         try:
             await _drain(self, outcome)
         finally:
-            await self._response.aclose()
+            await run_on(self._home, self._response.aclose())

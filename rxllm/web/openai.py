@@ -80,7 +80,7 @@ class OpenAiEncoder(AnswerEncoder):
                 b"tool_calls", [{"index": index, "id": call.id, "type": "function", "function": function}]
             )
         reason = _REASONS.get(outcome.reason or "", "tool_calls" if calls else "stop")
-        if outcome.status == "cancelled":
+        if outcome.status != "completed" and outcome.reason not in _REASONS:
             reason = "length"  # the format's only word for an answer that is not whole
         self.emit(b'%b{},"finish_reason":"%b"}]%b}' % (self._head, reason.encode(), self._usage()))
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from rxllm.parsing.closer import StreamCloser
-from rxllm.protocol.errors import ErrorInfo
+from rxllm.protocol.errors import TRUNCATED, ErrorInfo
 from rxllm.protocol.events import Event, StepEnd
+from rxllm.protocol.step_tracker import StepTracker
 from rxllm.web.ai_sdk import AiSdkEncoder
 from rxllm.web.encoder import Encoder, EventEncoder
 from rxllm.web.openai import OpenAiEncoder
@@ -22,13 +22,13 @@ class Outgoing:
     def __init__(self, encoder: Encoder, reveal: frozenset[Private]) -> None:
         self.encoder = encoder
         self._payloads: list[bytes] = []
-        self._closer, self._privacy = StreamCloser(), PrivacyFilter(reveal)
-        self._closer.emit, self._privacy.emit = self._privacy.feed, encoder.feed
+        self._privacy = PrivacyFilter(reveal)
+        self._tracker, self._privacy.emit = StepTracker(self._privacy.feed, is_live=False), encoder.feed
         encoder.emit = self._payloads.append
         encoder.start()
 
     def feed(self, events: Iterable[Event]) -> None:
-        feed, encoder = self._closer.feed, self.encoder
+        feed, encoder = self._tracker.feed, self.encoder
         for event in events:
             feed(event)
             if encoder.gave_up:
@@ -36,12 +36,13 @@ class Outgoing:
 
     def end(self, error: ErrorInfo | None = None) -> StepEnd:
         """Gives how the stream ended, with nothing taken out."""
-        if error:
-            self._closer.cut(error)
-        elif not self.encoder.gave_up:
-            self._closer.flush()
-        self.encoder.finish(self._privacy.step_end(self._closer.outcome))
-        return self._closer.outcome
+        tracker = self._tracker
+        if error and not (tracker.loop_ended and tracker.outcome):
+            outcome = tracker.close(error=error)
+        else:
+            outcome = (self.encoder.gave_up and tracker.outcome) or tracker.finish(error=TRUNCATED)
+        self.encoder.finish(self._privacy.step_end(outcome))
+        return outcome
 
     def take(self) -> list[bytes]:
         """The payloads since the last call."""

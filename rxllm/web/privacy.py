@@ -1,13 +1,28 @@
 """Takes out of a stream what a client should not see. The stream still keeps to the grammar."""
 
 from collections.abc import Iterable
-from typing import Literal, get_args
+from typing import Literal, Never, get_args
 
 from msgspec.structs import replace
 
 from rxllm.parsing.machine import Machine
-from rxllm.protocol.errors import ErrorInfo, ErrorKind, unknown_name
-from rxllm.protocol.events import ContentEnd, Event, LoopEnd, Raw, StepEnd, StepStart, TextDelta
+from rxllm.protocol.errors import ErrorInfo, ErrorKind, MisuseError, unknown_name
+from rxllm.protocol.events import (
+    ContentEnd,
+    ContentStart,
+    Event,
+    LoopEnd,
+    Raw,
+    ReasoningDelta,
+    RefusalDelta,
+    StepEnd,
+    StepStart,
+    TextDelta,
+    ToolCallDelta,
+    ToolProgress,
+    ToolStart,
+    UsageUpdate,
+)
 from rxllm.protocol.parts import Part, ProviderPart, ToolResult
 from rxllm.protocol.transcript import Transcript
 
@@ -53,19 +68,28 @@ class PrivacyFilter(Machine[Event, Event]):
 
     def _public(self, event: Event) -> Event | None:
         reveal = self._reveal
-        if type(event) is StepStart:
+        if isinstance(event, StepStart):
             self._in_summary = event.purpose == "compaction" and "compaction" not in reveal
             return event if "input" in reveal else replace(event, input=None)
-        if type(event) is StepEnd:
+        if isinstance(event, StepEnd):
             return self.step_end(event)
-        if self._in_summary or (type(event) is Raw and "raw" not in reveal):
+        if self._in_summary:
             return None
-        if type(event) is ContentEnd:
-            return ContentEnd(event.index, self._part(event.content))
-        if type(event) is LoopEnd:
-            detail = event.detail if "errors" in reveal else None
-            return LoopEnd(event.reason, detail, event.transcript if "transcript" in reveal else Transcript())
-        return event
+        match event:  # every type is named, so that a new one cannot pass unseen
+            case Raw():
+                return event if "raw" in reveal else None
+            case ContentEnd():
+                return ContentEnd(event.index, self._part(event.content))
+            case LoopEnd():
+                detail = event.detail if "errors" in reveal else None
+                return LoopEnd(
+                    event.reason, detail, event.transcript if "transcript" in reveal else Transcript()
+                )
+            case TextDelta() | ReasoningDelta() | RefusalDelta() | ToolCallDelta():
+                return event
+            case ContentStart() | UsageUpdate() | ToolStart() | ToolProgress():
+                return event
+        _not_an_event(event)
 
     def step_end(self, end: StepEnd) -> StepEnd:
         content = () if self._in_summary else tuple(map(self._part, end.message.content))
@@ -73,9 +97,9 @@ class PrivacyFilter(Machine[Event, Event]):
         # The fingerprint is a hash of the input, against which a guess at the input could be checked.
         fingerprint = end.message.fingerprint if "input" in self._reveal else None
         error = end.error if end.error is None or "errors" in self._reveal else neutral(end.error)
-        return replace(
-            end, message=replace(end.message, content=content, fingerprint=fingerprint), error=error
-        )
+        message = replace(end.message, content=content, fingerprint=fingerprint)
+        compacted = end.compacted if self._reveal >= {"transcript", "compaction"} else None
+        return replace(end, message=message, error=error, compacted=compacted)
 
     def _part(self, part: Part) -> Part:
         if type(part) is ToolResult and part.is_error and "errors" not in self._reveal:
@@ -83,3 +107,7 @@ class PrivacyFilter(Machine[Event, Event]):
         if type(part) is ProviderPart and part.kind == "compaction" and "compaction" not in self._reveal:
             return ProviderPart(part.kind, {})  # Anthropic and OpenAI can compact on their own side
         return part
+
+
+def _not_an_event(item: Never) -> Never:
+    raise MisuseError(f"Expected a stream of events, and got a {type(item).__name__}.")

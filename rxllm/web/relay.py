@@ -1,10 +1,8 @@
 """What `serve` and `publish` share: moving a stream to a slower writer that must hear from us regularly."""
 
 import asyncio
-import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
-from contextlib import aclosing, suppress
-from functools import partial
+from contextlib import aclosing
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +11,9 @@ from reactivex import Observable
 from rxllm.protocol.errors import ErrorInfo, StreamError
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.runtime.flow import Flow, Stop
-from rxllm.runtime.loops import call_on, first_to_end, resolve
+from rxllm.runtime.loops import first_to_end
 from rxllm.runtime.pull import Inbox
-from rxllm.runtime.stage import subscribe
+from rxllm.runtime.subscriber import logger
 from rxllm.web.privacy import neutral
 
 if TYPE_CHECKING:
@@ -23,51 +21,19 @@ if TYPE_CHECKING:
 
 Batches = AsyncGenerator[list[Event], None]
 
-logger = logging.getLogger("rxllm")
-
-_SECONDS_TO_STOP = 5
-
 
 async def batches_of(source: Observable[Event]) -> Batches:
     """All that has arrived, as soon as there is any. While the reader is away, the source is held.
 
     Leaving early asks the source to stop, so that costs, budgets and listeners still get their `step.end`.
     """
-    flow = Flow.of(loop=asyncio.get_running_loop())
-    inbox: Inbox[Event] = Inbox(flow)
-    dispose = subscribe(source, inbox, flow)
+    inbox: Inbox[Event] = Inbox(Flow.of(loop=asyncio.get_running_loop()))
+    inbox.start(source)
     try:
-        while events := await _next_batch(inbox, flow.loop):
-            yield events
-    except (GeneratorExit, asyncio.CancelledError):
-        if flow.claimed:
-            flow.request_stop(Stop("disconnected"))
-            await _discard_rest(inbox, flow.loop)
-        raise
+        while await inbox.has_more():
+            yield [inbox.items.popleft() for _ in range(len(inbox.items))]
     finally:
-        dispose()
-        await flow.settled()
-
-
-async def _next_batch(inbox: Inbox[Event], loop: asyncio.AbstractEventLoop) -> list[Event]:
-    items = inbox.items
-    while not items:
-        arrival: asyncio.Future[None] = loop.create_future()
-        if inbox.must_wait(partial(call_on, loop, partial(resolve, arrival))):
-            await arrival
-        elif inbox.exhausted():
-            break
-    return [items.popleft() for _ in range(len(items))]
-
-
-async def _discard_rest(inbox: Inbox[Event], loop: asyncio.AbstractEventLoop) -> None:
-    try:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_SECONDS_TO_STOP):
-                while await _next_batch(inbox, loop):
-                    pass
-    except Exception:
-        logger.exception("A stream raised while it was being stopped.")
+        await inbox.close(Stop("disconnected"))
 
 
 class Relay:

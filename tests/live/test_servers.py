@@ -2,7 +2,8 @@
 
 import pytest
 
-from rxllm import Message, Model, ToolResult, pipelines, sources
+from rxllm import Message, Model, TextEventTarget, ToolResult, pipelines, sinks, sources
+from rxllm import operators as ops
 from tests.support.streams import collect, of_type, result, text_of
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(600)]  # the servers get one thread
@@ -34,6 +35,19 @@ def test_text(model):
     assert len(of_type(events, "text.delta")) > 1
     assert end.message.response_model == "smol"
     assert end.usage.input_tokens > 7 and end.usage.output_tokens > 1
+
+
+async def test_the_first_example_of_the_readme(model):
+    target, deltas = TextEventTarget(), []
+    target.on("text.delta", lambda event: deltas.append(event.delta))
+    message = await sources.chat(model, "Hello.", max_tokens=20).pipe(
+        ops.accumulate_cost(),
+        ops.take_until_compaction(),
+        ops.with_event_target(target),
+        sinks.final_message(),
+    )
+    assert len(deltas) > 1
+    assert "".join(deltas) == message.text
 
 
 def test_the_length_limit(model):

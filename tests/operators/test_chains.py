@@ -2,9 +2,11 @@
 
 import asyncio
 
+import reactivex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reactivex import operators as rx
+from reactivex.scheduler.eventloop import AsyncIOScheduler
 from reactivex.subject import Subject
 
 from rxllm import (
@@ -34,6 +36,12 @@ async def follow(part):
     await part.done
 
 
+def side_request():
+    """It has tools and a retry of its own, neither of which may reach the request that is being tested."""
+    model = sources.fake(ErrorInfo("overloaded", "Busy", True, 0), "A plan.")
+    return pipelines.loop(model, "Plan.").pipe(sinks.result())
+
+
 def nth(count):
     seen = iter(range(10**6))
     return lambda _: next(seen) == count
@@ -55,6 +63,10 @@ ANYWHERE = {
     "redact": lambda n: ops.redact("secret"),
     "think": lambda n: ops.split_think_tags(),
     "stock": lambda n: rx.map(lambda event: event),
+    "flat_map": lambda n: rx.flat_map(reactivex.just),
+    "merge": lambda n: rx.merge(side_request().pipe(rx.ignore_elements())),
+    "observe_on": lambda n: rx.observe_on(AsyncIOScheduler(asyncio.get_running_loop())),
+    "sink": lambda n: lambda source: side_request().pipe(rx.flat_map(lambda _: source)),
 }
 REPEATING = {
     "retry": lambda n: ops.retry(delay=0),
@@ -131,9 +143,25 @@ async def exercise(script, before, after, shape, ending, at):
     if ending == "dispose":
         await source.pipe(rx.take(at), sinks.result())
     else:
-        trigger = rx.do_action(lambda event: now(event) and ending == "cancel" and signal.on_next(None))
-        events = await acollect(source.pipe(ops.cancel_on(signal), trigger))
-        if not {"broadcast", "stop_at"} & {name for name, _ in after}:  # these two may hide what went on
+        events = []
+        stop = {
+            "cancel": lambda: signal.on_next(None),
+            "task": lambda: task.cancel(),
+            "finish": lambda: None,
+        }[ending]
+        watch = rx.do_action(lambda event: (events.append(event), now(event) and stop()))
+        watched = source.pipe(ops.cancel_on(signal), watch, ops.check_protocol(), sinks.result())
+        task = asyncio.ensure_future(watched)
+        try:
+            await task
+        except asyncio.CancelledError as cancelled:
+            assert ending == "task"
+            assert cancelled.partial.message.content in [
+                end.message.content for end in of_type(events, "step.end")
+            ]
+        await acollect(reactivex.from_iterable(events))
+        assert shape != "loop" or events[-1].type == "loop.end"
+        if "stop_at" not in dict(after):  # it may hide what went on
             results = {
                 e.content.call_id for e in of_type(events, "content.end") if e.content.type == "tool-result"
             }
@@ -153,7 +181,7 @@ async def exercise(script, before, after, shape, ending, at):
     chains(ANYWHERE | REPEATING),
     chains(AFTER_TOOLS),
     st.sampled_from(["chat", "tools", "loop"]),
-    st.sampled_from(["finish", "cancel", "dispose"]),
+    st.sampled_from(["finish", "cancel", "task", "dispose"]),
     st.integers(0, 25),
 )
 def test_the_grammar_holds_and_nothing_leaks(script, before, after, shape, ending, at):

@@ -1,6 +1,6 @@
 import pytest
 
-from rxllm import ErrorInfo, MisuseError, sinks, sources
+from rxllm import ErrorInfo, MisuseError, StreamError, sinks, sources
 from rxllm import operators as ops
 from rxllm.operators.partial_json import partial_json
 from rxllm.parsing.json_patches import Patch
@@ -88,7 +88,10 @@ def test_no_arguments():
 
 
 def test_a_cut_or_ambiguous_call_is_shown_but_invalid():
-    assert states(calling('{"a": "x', end=b""))[-1] == ("invalid", {"a": "x"})
+    seen = []
+    with pytest.raises(StreamError, match="truncated-stream"):
+        seen.extend(calling('{"a": "x', end=b"").pipe(partial_json()))
+    assert (seen[-1].status, seen[-1].value) == ("invalid", {"a": "x"})
     assert states(calling(r'{"a": "C:\new\src"}'))[-1] == ("invalid", {"a": "C:\new\\src"})
 
 

@@ -181,7 +181,7 @@ def test_nothing_survives_in_any_event():
     clean = through(KEYS, events)
     assert not re.search("LE|AK", repr(clean))
     assert of_type(clean, "tool.progress")[2].value == {"line": "#"}
-    assert clean[-1].transcript[2] is of_type(clean, "step.end")[0].message
+    assert clean[-1].transcript[2] == of_type(clean, "step.end")[0].message
 
 
 def test_a_value_with_no_match_is_passed_as_it_is():

@@ -75,11 +75,11 @@ def test_pacing_pauses_a_source_that_runs_ahead():
     source.pipe(smooth(delay=1)).subscribe(scheduler=flow)
     for event in (StepStart(), ContentStart(0, "text"), TextDelta(0, "a " * 1000)):
         source.on_next(event)
-    assert not flow.holds
+    assert not flow.is_paused
     source.on_next(TextDelta(0, "a " * 100))
-    assert flow.holds
+    assert flow.is_paused
     clock.advance_to(2000.0)
-    assert not flow.holds
+    assert not flow.is_paused
 
 
 def test_a_cancellation_does_not_wait_for_the_backlog():

@@ -9,7 +9,6 @@ from reactivex.subject import Subject
 from reactivex.testing import ReactiveTest, TestScheduler
 
 from rxllm import (
-    Budget,
     ContentStart,
     ErrorInfo,
     MisuseError,
@@ -17,7 +16,6 @@ from rxllm import (
     TextDelta,
     Usage,
     pipelines,
-    sinks,
     sources,
 )
 from rxllm import operators as ops
@@ -153,9 +151,3 @@ def test_a_stop_is_heard_after_our_own_source_has_left():
         result(reactivex.concat(steps(5), reactivex.never()).pipe(ops.timeout(total=0.2))).status
         == "completed"
     )
-
-
-@pytest.mark.parametrize("operator", [ops.accumulate_cost(), ops.budget(Budget(tokens=5))])
-def test_what_cannot_work_after_compare_is_refused(operator):
-    with pytest.raises(MisuseError, match="after compare"):
-        sources.compare(steps(5)).pipe(operator, sinks.results()).run()

@@ -1,17 +1,23 @@
 from inspect import signature
 
-from rxllm.runtime.naming import name_exports, origin, unnamed
+import pytest
+
+from rxllm.pipelines.specs.calls import parameters
+from rxllm.pipelines.specs.guards import CONNECTION
+from rxllm.runtime.naming import SPEC_OPTIONS, named, origin, unnamed
 
 
 def scale(factor: int, *, offset: int = 0):
     return lambda number: number * factor + offset
 
 
-def test_an_export_keeps_its_signature_and_its_results_know_their_call():
-    package = {"scale": scale, "int": int, "other": scale}
-    name_exports(package, ["scale", "int"])
-    made = package["scale"](2, offset=1)
+def test_a_named_function_keeps_its_signature_and_its_results_know_their_call():
+    made = named(scale)(2, offset=1)
     assert (made(10), origin(made)) == (21, (scale, (2,), {"offset": 1}))
-    assert signature(package["scale"]) == signature(scale)
-    assert (unnamed(package["scale"]), package["int"], package["other"]) == (scale, int, scale)
+    assert (signature(named(scale)), unnamed(named(scale))) == (signature(scale), scale)
     assert origin(scale(2)) is None
+
+
+@pytest.mark.parametrize("function", SPEC_OPTIONS, ids=lambda function: function.__name__)
+def test_the_options_listed_for_specs_exist_and_choose_no_connection(function):
+    assert set(SPEC_OPTIONS[function]) <= parameters(function).keys() - CONNECTION

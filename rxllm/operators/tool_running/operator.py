@@ -6,16 +6,16 @@ from typing import TypedDict, Unpack
 from reactivex import Observable
 
 from rxllm.operators.misuse import refuse_repetition
-from rxllm.operators.stopping import stoppable
 from rxllm.operators.tool_running.fresh_ids import with_fresh_ids
 from rxllm.operators.tool_running.runner import NOT_STARTED, Runner, ToolMemory, ToolRun, ToolSettings
 from rxllm.protocol.events import ContentEnd, ContentStart, Event, StepEnd, whole_part
 from rxllm.protocol.parts import CUT_OFF, ToolCall, ToolResult, ToolSpec
-from rxllm.runtime.deferred import Deferred
+from rxllm.runtime.flow import Flow
 from rxllm.runtime.loops import call_on, call_soon, running_loop
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.side_tasks import SideTasks
 from rxllm.runtime.stage import Stage
-from rxllm.runtime.stream import Operator, Stream
+from rxllm.runtime.stream import Deferred, Operator, Stream
 from rxllm.tools.results import Decision, failure
 from rxllm.tools.tool import Tool, ToolLike, as_tools
 
@@ -32,19 +32,28 @@ class ToolOptions(TypedDict, total=False):
     on_call: Callable[[ToolRun], object] | None
 
 
+TOOL_SPEC_OPTIONS = ("max_concurrency", "tool_timeout", "grace")
+
+
+@in_specs("operator", "tools", *TOOL_SPEC_OPTIONS)
 def run_tools(tools: Iterable[ToolLike], **options: Unpack[ToolOptions]) -> Operator[Event, Event]:
     """Starts each valid call once it is whole, and emits the results after `step.end`, in call order."""
     known, settings = as_tools(tools), ToolSettings(**options)
-    return lambda source: Deferred(lambda _: running_tools(source, known, settings, ToolMemory()))
+
+    def apply(source: Observable[Event]) -> Stream[Event]:
+        def build(_: Flow) -> Stream[Event]:
+            return running_tools(source, known, settings, ToolMemory(stream=build))
+
+        return Deferred(build)
+
+    return apply
 
 
 def running_tools(
     source: Observable[Event], tools: Iterable[Tool | ToolSpec], settings: ToolSettings, memory: ToolMemory
 ) -> Stream[Event]:
     by_name = {tool.name: tool for tool in tools}
-    return Stream(
-        partial(_RunningTools, by_name, settings, memory), with_fresh_ids(stoppable(source), memory.ids)
-    )
+    return Stream(partial(_RunningTools, by_name, settings, memory), with_fresh_ids(source, memory.ids))
 
 
 class _RunningTools(Stage[Event, Event]):
@@ -57,13 +66,17 @@ class _RunningTools(Stage[Event, Event]):
         self._backlog: deque[Event | None] = deque()  # what came while results were due; None is completion
 
     def start(self) -> None:
-        refuse_repetition(self.flow, "run_tools")
-        self._loop, self._handlers = self.flow.loop, SideTasks(self)
-        self.claim_stop(self._interrupt)
+        flow, memory = self.flow, self._memory
+        if memory.stream:
+            refuse_repetition(flow, "run_tools", memory.stream)
+            self.on_close(partial(memory.note_if_ran, flow, memory.stream))
+        self._loop, self._handlers = flow.loop, SideTasks(self)
+        flow.subscription.seconds_to_stop = max(
+            flow.subscription.seconds_to_stop, 3 * self._settings.grace + 1
+        )
+        self.on_stop(self._interrupt)
         self.on_close(partial(call_on, self._loop, self._abandon))
-        upstream = self.branch()
-        upstream.runs_tools = True
-        self.connect(upstream)
+        self.connect(self.branch(flow.downstream._replace(runs_tools=True)))
 
     def on_next(self, event: Event | None) -> None:
         if running_loop() is not self._loop:

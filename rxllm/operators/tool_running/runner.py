@@ -6,6 +6,7 @@ Every way out gives the call a result. A call is started once, from `start`, and
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -74,6 +75,12 @@ class ToolMemory:
     repeats: RepeatDetector = field(default_factory=RepeatDetector)
     sequential_threads: deque[Worker] = field(default_factory=lambda: deque(maxlen=1))  # the latest
     repeat_error: str | None = None  # why a call was refused as a repeat
+    stream: object = None  # stands for a `run_tools` that is used without a loop
+    has_run: bool = False
+
+    def note_if_ran(self, flow: Flow, stream: object) -> None:
+        if self.has_run:
+            flow.subscription.ran_tools.add(stream)
 
 
 class Runner:
@@ -203,7 +210,7 @@ class Runner:
                 return failure(
                     call, "The call was not run, because an earlier one that timed out is still running."
                 )
-            run.state = "running"
+            run.state, self._memory.has_run = "running", True
             self._emit(ToolStart(call.id))
             return await self._supervise(run, call, tool, keywords)
 
@@ -211,12 +218,13 @@ class Runner:
         hook = self._settings.before_tool
         if hook is None or is_async(hook):
             return hook and await maybe_await(hook(call))
+        caller = self._flow.subscription.caller
         async with self._asking:  # it may be waiting for a person, so off the loop and one at a time
-            worker = Worker("rxllm-hook")
-            try:
-                decision = await worker.call(partial(hook, call))
-            finally:
-                worker.close()
+            if caller and caller.gets_ctrl_c:
+                decision = await caller.prompt(partial(hook, call))
+            else:
+                with closing(Worker("rxllm-hook")) as worker:
+                    decision = await worker.call(partial(hook, call))
         return await maybe_await(decision)
 
     async def _supervise(

@@ -8,6 +8,7 @@ from rxllm.protocol.events import StepEnd
 from rxllm.protocol.parts import ToolResult
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.usage import Cost, Dollars, dollars
+from rxllm.runtime.naming import in_specs
 
 DEFAULT_STEP_LIMIT = 10
 
@@ -48,12 +49,14 @@ class StopCondition:
 Condition = StopCondition | Callable[[LoopState], bool | str | None]
 
 
+@in_specs("condition", "steps")
 def step_limit(steps: int) -> StopCondition:
     if steps < 1:
         raise MisuseError(f"A step limit cannot be {steps}.")
     return StopCondition(lambda state: "step-limit" if state.steps >= steps else None, limits_steps=True)
 
 
+@in_specs("condition", "names")
 def tool_called(*names: str) -> StopCondition:
     """Met once one of these tools has run without an error."""
 
@@ -65,6 +68,7 @@ def tool_called(*names: str) -> StopCondition:
     return StopCondition(check)
 
 
+@in_specs("condition", "amount")
 def cost_limit(amount: Dollars) -> StopCondition:
     """Checked between steps. A model with no known price stops the loop, as "unknown-cost"."""
     limit = dollars(amount)

@@ -10,27 +10,28 @@ from reactivex import Observable
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
 from rxllm.catalog.options import ChatOptions, unknown_option
-from rxllm.catalog.pricing import context_window_of
-from rxllm.operators.cost import RunningCost
+from rxllm.catalog.pricing import context_window_of, cost_of
 from rxllm.operators.misuse import refuse_repetition
+from rxllm.operators.stopping import Stopping
 from rxllm.operators.tool_running.invoke import maybe_await
-from rxllm.operators.tool_running.operator import ToolOptions, running_tools
+from rxllm.operators.tool_running.operator import TOOL_SPEC_OPTIONS, ToolOptions, running_tools
 from rxllm.operators.tool_running.runner import ToolMemory, ToolSettings
 from rxllm.pipelines.agent.compaction import Compaction, as_compaction, cleared_step, summary_in
 from rxllm.pipelines.agent.conditions import Condition, LoopState, StopCondition, any_of
 from rxllm.pipelines.agent.shrinking import Plan, passages
 from rxllm.protocol.errors import MisuseError
-from rxllm.protocol.events import ContentEnd, Event, LoopEnd, StepEnd, StepStart
-from rxllm.protocol.parts import ToolResult
+from rxllm.protocol.events import Event, LoopEnd, StepEnd
+from rxllm.protocol.run_state import Bill, RunState
 from rxllm.protocol.tokens import estimate_tokens
 from rxllm.protocol.transcript import Input, Transcript
-from rxllm.protocol.turns import turn_of
-from rxllm.runtime.flow import Stop
-from rxllm.runtime.forward import forward
+from rxllm.protocol.usage import Cost
+from rxllm.runtime.flow import Downstream
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.prices import load_prices
 from rxllm.runtime.stage import Producer
 from rxllm.runtime.stream import Stream
-from rxllm.sources.chat import chat, with_system
+from rxllm.runtime.subscriber import forward
+from rxllm.sources.chat import CHAT_SPEC_OPTIONS, chat, with_system
 from rxllm.tools.tool import as_tools, spec_of
 
 EachStep = Sequence[Callable[[Observable[Event]], Observable[Event]]]
@@ -45,6 +46,9 @@ class LoopOptions(ChatOptions, ToolOptions, total=False):
     pass
 
 
+@in_specs(
+    "source", "model", "input", "stop_when", "each_step", "compact", *CHAT_SPEC_OPTIONS, *TOOL_SPEC_OPTIONS
+)
 def loop(
     model: str | Model,
     input: Input,
@@ -77,7 +81,7 @@ def loop(
     return Stream(partial(_Loop, recipe, transcript))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Recipe:
     model: str | Model
     options: dict[str, Any]
@@ -88,41 +92,50 @@ class _Recipe:
     compaction: Compaction | None
 
 
+def _price(bill: Bill) -> Cost | None:
+    return cost_of(bill.usage, bill.start, None, bill.response_model)
+
+
 class _Loop(Producer[Event]):
     def __init__(self, recipe: _Recipe, input: Transcript) -> None:
         self._recipe = recipe
-        self._history = self._context = input  # the context is the history as compacted for the model
+        self._state = RunState(input)
         self._memory = ToolMemory()
-        self._cost = RunningCost()
-        self._steps = 0
-        self._start = StepStart()
-        self._end: StepEnd | None = None
-        self._results: list[ToolResult] = []
         self._preparing: asyncio.Task[object] | None = None
         self._may_overflow = False  # whether an overflow now would be answered by compacting
         self._after_overflow: tuple[Plan, int] | None = None
+        self._finishing: Plan | None = None  # the compaction that the running step will complete
 
     def start(self) -> None:
-        refuse_repetition(self.flow, "a loop")
-        self.flow.announce_loop()
-        self.claim_stop(self._interrupt_preparing)  # a step hears of a stop by itself
+        refuse_repetition(self.flow, "a loop", self._recipe)
+        self.on_close(partial(self._memory.note_if_ran, self.flow, self._recipe))
         super().start()
 
+    def stopped(self) -> None:
+        """A running step acts on the stop by itself."""
+        if self._preparing:
+            self._preparing.cancel()
+
     async def produce(self) -> None:
-        while True:
-            end = await self._take_step()
-            await self.flow.ready()  # a consumer that is behind may yet ask to stop
-            if ending := await self._reason_to_end(end):
-                self.emit(LoopEnd(*ending, self._history))
-                return
+        ending = None
+        try:
+            while not ending:
+                end = await self._take_step()
+                await self.flow.ready()  # a consumer that is behind may yet ask to stop
+                ending = await self._reason_to_end(end)
+        except asyncio.CancelledError:  # if it is the event loop that shuts down, listeners still get an end
+            if self._state.end and not self._state.end.retrying:
+                self.emit(LoopEnd("cancelled", None, self._state.transcript))
+            raise
+        self.emit(LoopEnd(*ending, self._state.transcript))
 
     async def _take_step(self) -> StepEnd:
         overflowed, self._after_overflow = self._after_overflow, None
         if (due := overflowed or await self._compaction_due()) and (failed := await self._compact(*due)):
             return failed
-        self._may_overflow = not overflowed
+        self._may_overflow, self._finishing = not overflowed, None
         model, messages, options = await self._prepared()
-        stop, last = self.flow.stop, self._end
+        stop, last = self.flow.stop, self._state.end
         # An abandoned or compacting step has promised an answer, and a time-out needs a step to fail.
         if stop and not stop.error and last and not last.retrying and last.purpose == "answer":
             return last
@@ -132,13 +145,8 @@ class _Loop(Producer[Event]):
         }
         offered = [tool for tool in tools if tool.name not in withdrawn]
         request = self._each_step(chat(model, messages, **options))
-        end = await self._run_step(
-            running_tools(request, offered, self._recipe.settings, self._memory), messages, options
-        )
-        turn = turn_of(end, self._results)
-        self._history, self._context = self._history + turn, self._context + turn
-        self._steps += not end.retrying
-        return end
+        step = running_tools(request, offered, self._recipe.settings, self._memory)
+        return await self._run_step(step, messages, options)
 
     async def _prepared(self) -> tuple[str | Model, Transcript, dict[str, Any]]:
         recipe = self._recipe
@@ -148,20 +156,16 @@ class _Loop(Producer[Event]):
         if not isinstance(changes, Mapping | None):
             raise MisuseError(f"prepare_step returns None or a dict of changes, not {changes!r}.")
         options = {**recipe.options, **(changes or {})}
-        messages = with_system(options.pop("messages", self._context), options.pop("system", None))
+        messages = with_system(options.pop("messages", self._state.compacted), options.pop("system", None))
         return options.pop("model", recipe.model), messages, options
 
     async def _changes(self, prepare_step: PrepareStep) -> object:
-        preparing = self._preparing = self.flow.spawn(maybe_await(prepare_step(self._state())))
+        preparing = self._preparing = self.flow.spawn(maybe_await(prepare_step(self._snapshot())))
         try:
             await asyncio.wait([preparing])
         finally:
             preparing.cancel()
         return None if preparing.cancelled() else preparing.result()
-
-    def _interrupt_preparing(self) -> None:
-        if self._preparing:
-            self._preparing.cancel()
 
     def _each_step(self, request: Observable[Event]) -> Observable[Event]:
         for apply in self._recipe.each_step:
@@ -171,39 +175,31 @@ class _Loop(Producer[Event]):
     async def _run_step(
         self, step: Observable[Event], messages: Transcript, options: dict[str, Any]
     ) -> StepEnd:
-        flow = self.flow.branch()
-        flow.step_request = messages, options
-        if stop := self.flow.stop:  # a step is owed, but no request may be made
-            flow.request_stop(Stop(stop.reason, stop.error))
-        self._end = None
-        try:
-            await forward(step, flow, self._on_event)
-        finally:
-            flow.detach()
-        if self._end is None:
+        before = self._state.end
+        told = Downstream(step_request=(messages, options), notify=self.flow.downstream.notify)
+        await forward(self, Stream(Stopping, step), self._on_event, told)
+        if self._state.end is None or self._state.end is before:
             raise MisuseError("An operator in each_step ended a step without its step.end.")
-        return self._end
+        return self._state.end
 
     def _on_event(self, event: Event) -> None:
-        if type(event) is StepStart:
-            self._start, self._results = event, []
-        elif type(event) is StepEnd:
-            event = self._end = self._marked(event)
-            self._cost.note(self._start, event)
-        elif type(event) is ContentEnd and type(event.content) is ToolResult:
-            self._results.append(event.content)
+        if type(event) is StepEnd:
+            event = self._marked(event)
+        self._state.feed(event)
         self.emit(event)
 
     def _marked(self, end: StepEnd) -> StepEnd:
         """An overflow that compaction will answer is an abandoned attempt, not the end."""
+        if self._finishing and end.status not in ("failed", "cancelled") and not end.retrying:
+            return replace(end, compacted=self._finishing.transcript(summary_in(end)))
         compaction = self._recipe.compaction
         overflow = end.error is not None and end.error.kind == "context-overflow" and not end.retrying
         if not (overflow and compaction and self._may_overflow) or self.flow.stop or end.message.tool_calls:
             return end
         # The server has shown that our idea of the window is wrong, so aim well under what was sent.
         tokens = self._tokens()
-        usable = min(compaction.usable(self._start.context_window) or tokens, tokens * 3 // 4)
-        plan, room = compaction.plan(self._context, tokens, usable)
+        usable = min(compaction.usable(self._state.start.context_window) or tokens, tokens * 3 // 4)
+        plan, room = compaction.plan(self._state.compacted, tokens, usable)
         self._after_overflow = (plan, room) if plan else None
         return replace(end, retrying=True) if plan else end
 
@@ -214,7 +210,7 @@ class _Loop(Producer[Event]):
             return "failed", end.error.message
         if self._memory.repeat_error:
             return "doom-loop", self._memory.repeat_error
-        goes_on = end.reason == "pause_turn" or (bool(self._results) and end.reason != "content-filter")
+        goes_on = end.reason == "pause_turn" or (bool(self._state.results) and end.reason != "content-filter")
         if end.status == "cancelled" or not (goes_on or end.purpose == "compaction"):
             return end.reason or end.status, None
         if stop := self.flow.stop:
@@ -223,20 +219,20 @@ class _Loop(Producer[Event]):
             return "compaction", None
         if self._recipe.stop_when.needs_prices:
             await load_prices()
-        reason = self._recipe.stop_when.check(self._state())
+        reason = self._recipe.stop_when.check(self._snapshot())
         return (reason, None) if reason else None
 
-    def _state(self) -> LoopState:
+    def _snapshot(self) -> LoopState:
         return LoopState(
-            steps=self._steps,
-            messages=self._context,
-            last=self._end,
-            results=tuple(self._results),
-            total_cost=self._cost.total,
+            steps=self._state.steps,
+            messages=self._state.compacted,
+            last=self._state.end,
+            results=tuple(self._state.results),
+            total_cost=partial(self._state.total_cost, _price),
         )
 
     def _tokens(self) -> int:
-        return estimate_tokens(self._context, map(spec_of, self._recipe.options["tools"]))
+        return estimate_tokens(self._state.compacted, map(spec_of, self._recipe.options["tools"]))
 
     async def _window_of(self, name: str | Model) -> int | None:
         start = (self._recipe.options.get("models") or default_models).resolve(name).step_start()
@@ -249,11 +245,11 @@ class _Loop(Producer[Event]):
             return None
         usable = compaction.usable(None) or compaction.usable(await self._window_of(self._recipe.model))
         tokens = self._tokens()
-        if self._end and self._end.needs_compaction:
+        if self._state.end and self._state.end.needs_compaction:
             usable = min(usable or tokens, tokens)
         if not usable or tokens < usable:
             return None
-        plan, room = compaction.plan(self._context, tokens, usable)
+        plan, room = compaction.plan(self._state.compacted, tokens, usable)
         return (plan, room) if plan else None
 
     async def _compact(self, plan: Plan, room: int) -> StepEnd | None:
@@ -261,6 +257,7 @@ class _Loop(Producer[Event]):
         compaction, summary = self._recipe.compaction or Compaction(), ""
         self._may_overflow = False
         if not plan.head:
+            self._finishing = plan
             for event in cleared_step():
                 self._on_event(event)
         else:
@@ -271,7 +268,10 @@ class _Loop(Producer[Event]):
             if not compaction.model:
                 options["headers"] = self._recipe.options.get("headers", {})
             options["max_tokens"] = max(min(room // 16, 8192), 64)
-            for passage in passages(plan.head, max(room * 2 // 3, 256)):
+            waiting = passages(plan.head, max(room * 2 // 3, 256))
+            while waiting:
+                passage = waiting.pop(0)
+                self._finishing = None if waiting else plan
                 messages = compaction.request(summary, passage)
                 # Marked twice: a fallback among the operators brings in a step of its own.
                 step = as_compaction(self._each_step(as_compaction(chat(model, messages, **options))))
@@ -279,5 +279,4 @@ class _Loop(Producer[Event]):
                 if end.status in ("failed", "cancelled"):
                     return end
                 summary = summary_in(end)
-        self._context = plan.transcript(summary)
         return None

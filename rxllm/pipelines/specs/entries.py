@@ -22,17 +22,22 @@ from rxllm.pipelines.specs.calls import (
     takes_input,
 )
 from rxllm.pipelines.specs.location import SpecLocation
-from rxllm.pipelines.specs.registry import FUNCTIONS, SCRIPTED, SETTINGS, TOOLS, Role
+from rxllm.pipelines.specs.registry import SCRIPTED, SETTINGS, TOOLS
 from rxllm.pipelines.specs.values import alternatives, describe_items, is_scalar, kind_of, read_scalar
 from rxllm.protocol.errors import unknown_name
 from rxllm.protocol.events import Event
 from rxllm.protocol.parts import Reasoning
 from rxllm.protocol.transcript import Input, normalize
+from rxllm.runtime.naming import FUNCTIONS, SPEC_OPTIONS, Role
 from rxllm.tools import Tool
 
 SECTIONS = ("version", "source", "operators", "sink")
 
 _HOMES = {"operator": "operators", "condition": "stop_when"}
+_NOT_DATA = (
+    "This option takes a function or an object, which a spec cannot hold. Set it in Python, "
+    "in an operator of your own, and name that with pipelines.register_operator."
+)
 _TO_THE_TOP = "move it to the top level (in TOML, above the first [table])"
 
 
@@ -87,6 +92,8 @@ def _call(function: Function, given: Any, location: SpecLocation) -> Invocation:
             raise at.error(f"This is not an option of {title}: {_TO_THE_TOP}.")
         if name not in known:
             raise at.error(unknown_name(f"{title} option", name, known.keys() - guards.CONNECTION), name)
+        if name not in SPEC_OPTIONS.get(function, known) and value is not None:
+            raise at.error(_NOT_DATA)
         annotation = known[name].annotation
         if annotation is Any and function.__module__.startswith("rxllm."):
             annotation = Mapping[str, Any]  # we take a type or its JSON Schema, and only the latter is data
@@ -148,10 +155,7 @@ def _value(value: Any, annotation: Any, location: SpecLocation) -> Any:
     if record or mapping:
         fields = f" of {', '.join(parameters(record))}" if record else ""
         raise location.error(f"Expected a mapping{fields}, not {kind_of(value)}.")
-    raise location.error(
-        "This option takes a function or an object, which a spec cannot hold. Set it in Python, "
-        "in an operator of your own, and name that with pipelines.register_operator."
-    )
+    raise location.error(_NOT_DATA)
 
 
 def _is_a(option: Any, base: type) -> bool:

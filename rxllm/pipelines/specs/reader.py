@@ -3,10 +3,10 @@
 from rxllm.pipelines.specs.calls import Invocation, item_types, parameters
 from rxllm.pipelines.specs.entries import SECTIONS, check_fit, misplaced, read_entry
 from rxllm.pipelines.specs.location import SpecLocation
-from rxllm.pipelines.specs.registry import FUNCTIONS, Role
 from rxllm.pipelines.specs.text import plain
 from rxllm.pipelines.specs.values import kind_of
 from rxllm.protocol.errors import unknown_name
+from rxllm.runtime.naming import FUNCTIONS, Role
 
 VERSION = 1
 

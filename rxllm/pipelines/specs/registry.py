@@ -1,32 +1,26 @@
-"""All that a spec can name. It is an allow-list: a function that takes an address, say, is not on it."""
+"""What a spec can name, apart from our own functions, which each say so with `in_specs`."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from reactivex import Observable
 
-from rxllm import operators as ops
-from rxllm import sinks, sources
 from rxllm.operators.budget import Budget
-from rxllm.operators.decoding import decode
 from rxllm.pipelines.agent.compaction import Compaction
-from rxllm.pipelines.agent.conditions import cost_limit, step_limit, tool_called
-from rxllm.pipelines.agent.loop import loop
 from rxllm.pipelines.specs.calls import Function
 from rxllm.protocol.errors import ErrorInfo, MisuseError
 from rxllm.protocol.events import Event
 from rxllm.protocol.parts import Reasoning, Refusal, ToolCall
 from rxllm.protocol.usage import Usage
-from rxllm.runtime.naming import named, unnamed
+from rxllm.runtime.naming import FUNCTIONS, SPEC_OPTIONS, Role, in_specs, named, unnamed
 from rxllm.tools import Tool
 
 P = ParamSpec("P")
 T = TypeVar("T")
 F = TypeVar("F", bound=Function)
 
-Role = Literal["source", "operator", "sink", "model", "condition"]
 
-
+@in_specs("source", "source", "operators")
 def pipe(
     source: Observable[Event | bytes], operators: list[Callable[[Observable[Any]], Observable[Any]]]
 ) -> Observable[Event]:
@@ -39,51 +33,6 @@ def tool_call(name: str, arguments: Mapping[str, Any] | None = None) -> ToolCall
     return ToolCall("", name, dict(arguments or {}))
 
 
-def _by_name(*functions: Function) -> dict[str, Function]:
-    return {function.__name__: unnamed(function) for function in functions}
-
-
-FUNCTIONS: dict[Role, dict[str, Function]] = {
-    "source": _by_name(
-        sources.chat, loop, pipe, sources.replay, sources.compare, sources.from_file, sources.hedge
-    ),
-    "operator": _by_name(
-        decode,
-        ops.accumulate_cost,
-        ops.assemble,
-        ops.broadcast,
-        ops.budget,
-        ops.check_protocol,
-        ops.coalesce,
-        ops.fallback,
-        ops.parse_wire,
-        ops.partial_json,
-        ops.redact,
-        ops.retry,
-        ops.run_tools,
-        ops.smooth,
-        ops.snapshots,
-        ops.split_think_tags,
-        ops.sse_decode,
-        ops.stop_at,
-        ops.take_until_compaction,
-        ops.timeout,
-        ops.track_tool_calls,
-    ),
-    "sink": _by_name(
-        sinks.display,
-        sinks.final_message,
-        sinks.output,
-        sinks.result,
-        sinks.results,
-        sinks.rows,
-        sinks.terminal,
-        sinks.timeline,
-        sinks.transcript,
-    ),
-    "model": _by_name(sources.fake, sources.recorded),
-    "condition": _by_name(cost_limit, step_limit, tool_called),
-}
 TOOLS: dict[str, Tool] = {}
 
 # The classes, apart from structs, that a spec gives as a mapping of their options.
@@ -97,8 +46,6 @@ SCRIPTED: dict[str, Function] = {
     "usage": Usage,
     "error": ErrorInfo,
 }
-
-_BUILT_IN = frozenset(name for functions in FUNCTIONS.values() for name in functions)
 
 
 def register_operator(function: Callable[P, T], name: str | None = None) -> Callable[P, T]:
@@ -123,7 +70,7 @@ def register_tool(function: F) -> F:
 
 def _register(role: Role, function: Callable[P, T], name: str | None) -> Callable[P, T]:
     name = name or getattr(function, "__name__", "")
-    if name in _BUILT_IN or not name.replace("-", "_").isidentifier():
+    if name in {each.__name__ for each in SPEC_OPTIONS} or not name.replace("-", "_").isidentifier():
         raise MisuseError(f"{name!r} is built in, or is not a name. Give another: name=...")
     FUNCTIONS[role][name] = unnamed(function)  # a cell that is run again replaces its own
     return named(function)

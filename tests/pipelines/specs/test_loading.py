@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rxllm.pipelines.pipeline import Pipeline
 from rxllm.pipelines.specs.calls import parameters
 from rxllm.pipelines.specs.location import SpecError
-from rxllm.pipelines.specs.registry import FUNCTIONS
+from rxllm.runtime.naming import FUNCTIONS
 from tests.support.bodies import answer
 
 FIXTURES = Path(__file__).with_name("fixtures")
