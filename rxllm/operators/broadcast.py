@@ -50,6 +50,7 @@ class _Hub:
         told = Downstream(
             runs_tools=first.downstream.runs_tools,
             is_shared=True,
+            gates=first.downstream.gates,
             notify=lambda news: self.log.append(_Notice(news)),
         )
         with self._lock:

@@ -89,8 +89,7 @@ class _Timeout(Stopping):
         now, self._timer_at = self._clock(), inf
         if self.upstream.is_paused:  # the quiet is a consumer's doing
             self._restart()
-            if self.upstream.holds:
-                self.upstream.when_ready(self._restart)
+            self.upstream.when_resumed(self._restart)
         if now >= self._deadline:
             self._expire(f"The stream took more than {self._total:g} s in total.")
         elif now >= (self._output_due or inf):

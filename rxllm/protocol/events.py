@@ -47,6 +47,8 @@ class StepStart(_Event, frozen=True, tag="step.start"):
     rates: Rates | None = None
     price_id: str | None = None  # the provider's name in the price list
     tool_characters: int = 0  # the size of the tools on offer, for estimates
+    max_tokens: int | None = None  # as the user gave it
+    cached: bool = False  # the answer comes from `cache=`, so the step is free
 
 
 class ContentStart(_Event, frozen=True, tag="content.start"):

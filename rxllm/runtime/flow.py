@@ -8,7 +8,7 @@ branches, so it reaches what is upstream of the stage that asked, and never a si
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,7 +20,7 @@ from reactivex.scheduler.periodicscheduler import PeriodicScheduler
 
 from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import ErrorInfo
-from rxllm.protocol.events import StepStart
+from rxllm.protocol.events import StepEnd, StepStart
 from rxllm.protocol.fragments import Identity
 from rxllm.protocol.transcript import Transcript
 from rxllm.runtime.loops import call_on, call_soon, running_loop, shared_loop
@@ -45,6 +45,11 @@ class Stop(NamedTuple):
 INTERRUPTED = Stop()  # by Ctrl-C, or by cancelling the task
 
 
+# Awaited before a request is sent, with that request's own flow: it may wait, or ask that flow to stop.
+# What it returns is called once, with the request's `step.end`, or with None if its reader left before that.
+Gate = Callable[[StepStart, "Flow"], Awaitable[Callable[[StepEnd | None], None]]]
+
+
 class Downstream(NamedTuple):
     """What the operators between a request and its sink say about that request."""
 
@@ -54,6 +59,7 @@ class Downstream(NamedTuple):
     is_shared: bool = False  # consumers may yet join, and those may run tools
     step_request: StepRequest | None = None  # what the loop asks in this step
     replacement: StepRequest | None = None  # to be sent in place of the source's own request
+    gates: tuple[Gate, ...] = ()
     # Gets what no event can say yet: that a step has begun unseen, or the ids of the response.
     notify: Callable[[StepStart | Identity], None] = ignore
 
@@ -142,6 +148,14 @@ class Flow(PeriodicScheduler):
         self._waiting.append(action)
         if not self.holds:
             self.soon(self._wake)
+
+    def when_resumed(self, action: Callable[[], object]) -> None:
+        """Runs `action` when a paused flow goes on, whichever of its branches was held."""
+        if self.holds:
+            self.when_ready(action)
+        else:
+            for child in tuple(self.branches):
+                child.when_resumed(action)
 
     async def ready(self) -> None:
         while self.holds:

@@ -1,6 +1,7 @@
 """One request: it sends, pushes the body through `decode`, and closes the connection."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
@@ -14,7 +15,7 @@ from rxllm.catalog.models import Endpoint, Models
 from rxllm.catalog.options import ChatOptions
 from rxllm.operators.decoding import decode
 from rxllm.protocol.errors import StreamError
-from rxllm.protocol.events import Event, StepEnd
+from rxllm.protocol.events import Event, StepEnd, StepStart
 from rxllm.protocol.limits import DEFAULT_LIMITS, Timeouts
 from rxllm.protocol.tokens import fingerprint, tool_characters
 from rxllm.protocol.transcript import Transcript
@@ -76,8 +77,10 @@ class Attempt(Producer[Event]):
     async def produce(self) -> None:
         endpoint = self._request.models.resolve(self._request.model)
         flow = self.branch()
-        self._connect_decoder(endpoint, flow)
+        start = self._connect_decoder(endpoint, flow)
         await flow.ready()  # an operator that has yet to see step.start may refuse the step
+        if flow.downstream.gates:
+            await self._pass_gates(start, flow)
         if (stop := flow.stop) and not self.closed:
             flow.request_stop(stop._replace(gentle=False))  # a gentle stop forbids a new request too
             self._body.complete()
@@ -106,16 +109,34 @@ class Attempt(Producer[Event]):
         self._recording = RecordingTransport(endpoint.model, options, self.flow)
         return await self._recording.send(post, partial(self._send, endpoint), partial(self._secrets, post))
 
-    def _connect_decoder(self, endpoint: Endpoint, flow: Flow) -> None:
+    def _connect_decoder(self, endpoint: Endpoint, flow: Flow) -> StepStart:
         request = self._request
         tools = tool_characters(map(spec_of, request.options.get("tools") or ()))
-        start = replace(endpoint.step_start(), input=request.transcript, tool_characters=tools)
+        start = replace(
+            endpoint.step_start(),
+            input=request.transcript,
+            tool_characters=tools,
+            max_tokens=request.options.get("max_tokens"),
+        )
         raw = request.options.get("include_raw", False)
         decoder = decode(endpoint.wire, include_raw=raw, limits=self._limits, start=start, amend=self.amend)
         body = self._body
         self.source = decoder(Stream(lambda: body))
         self.on_next = self.emit  # type: ignore[method-assign]
         self.connect(flow)
+        return start
+
+    async def _pass_gates(self, start: StepStart, flow: Flow) -> None:
+        flow.hold(self)  # so that the wait does not count toward the model's time-outs
+        try:
+            for gate in flow.downstream.gates:
+                if not flow.stop and not self.closed:
+                    self.on_close(partial(self._report_outcome, await gate(start, flow)))
+        finally:
+            flow.release(self)
+
+    def _report_outcome(self, report: Callable[[StepEnd | None], None]) -> None:
+        report(self._outcome)
 
     async def _exchange(self, endpoint: Endpoint) -> None:
         self._reply = reply = await self.open_reply(endpoint)

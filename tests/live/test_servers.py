@@ -40,7 +40,7 @@ def test_text(model):
 async def test_the_first_example_of_the_readme(model):
     target, deltas = TextEventTarget(), []
     target.on("text.delta", lambda event: deltas.append(event.delta))
-    message = await sources.chat(model, "Hello.", max_tokens=20).pipe(
+    message = await ask(model, "Hello.", max_tokens=20).pipe(
         ops.accumulate_cost(),
         ops.take_until_compaction(),
         ops.with_event_target(target),

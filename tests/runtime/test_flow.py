@@ -1,5 +1,6 @@
 import asyncio
 
+from rxllm import Stage, operator, pipelines, sources
 from rxllm.runtime.flow import Downstream, Flow, Stop
 
 
@@ -57,3 +58,20 @@ def test_what_downstream_says_is_inherited_until_it_is_replaced():
     retried = Flow.of().branch(Downstream(retried=True))
     assert retried.branch().downstream.retried
     assert retried.branch(Downstream()).branch().downstream == Downstream()
+
+
+async def test_a_gate_sees_each_request_before_it_is_sent_and_may_refuse_it():
+    ends = []
+
+    async def gate(start, flow):
+        if ends:
+            flow.request_stop(Stop("refused"))
+        return ends.append
+
+    class Gated(Stage):
+        def start(self):
+            self.connect(self.branch(self.flow.downstream._replace(gates=(gate,))))
+
+    agent = pipelines.loop(sources.fake(sources.fake_call("missing")), "Go.")
+    assert (await agent.pipe(operator(Gated))).reason == "refused"
+    assert [(end.status, end.sent) for end in ends] == [("completed", True), ("cancelled", False)]

@@ -176,7 +176,8 @@ class _Loop(Producer[Event]):
         self, step: Observable[Event], messages: Transcript, options: dict[str, Any]
     ) -> StepEnd:
         before = self._state.end
-        told = Downstream(step_request=(messages, options), notify=self.flow.downstream.notify)
+        outer = self.flow.downstream
+        told = Downstream(step_request=(messages, options), gates=outer.gates, notify=outer.notify)
         await forward(self, Stream(Stopping, step), self._on_event, told)
         if self._state.end is None or self._state.end is before:
             raise MisuseError("An operator in each_step ended a step without its step.end.")
