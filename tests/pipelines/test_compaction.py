@@ -1,3 +1,4 @@
+import json
 from itertools import count
 
 import pytest
@@ -8,7 +9,8 @@ from rxllm import ErrorInfo, Message, Rates, estimate_tokens, pipelines, sinks, 
 from rxllm import operators as ops
 from rxllm.pipelines import Compaction
 from rxllm.sources import fake_call
-from tests.support.streams import collect, of_type, text_of
+from tests.support.bodies import answer
+from tests.support.streams import collect, model_answering, of_type, text_of
 
 OVERFLOW = ErrorInfo("context-overflow", "Too long")
 
@@ -130,3 +132,27 @@ def test_a_cancellation_at_any_point_keeps_the_history(at):
         "cancelled",
         41,
     )
+
+
+@pytest.mark.parametrize("finish", ["length", "content_filter"])
+def test_a_summary_that_is_not_whole_is_not_used(finish):
+    compact = Compaction(model=model_answering([answer("The user fir", finish=finish)]), context_window=4000)
+    last = collect(pipelines.loop(sources.fake("Hi"), [*HISTORY, "Hi"], compact=compact))[-1]
+    assert (last.reason, "cut short" in last.detail, len(last.transcript)) == ("failed", True, 41)
+
+
+def test_a_summary_has_no_token_limit_for_reasoning_to_use_up():
+    sent = []
+    writer = model_answering([answer("Short.")], sent=sent, reasoning_levels=("off", "high"))
+    compact = Compaction(model=writer, context_window=4000)
+    collect(pipelines.loop(sources.fake("Hi"), [*HISTORY, "Hi"], compact=compact, max_tokens=50))
+    body = json.loads(sent[0].body)
+    assert ([name for name in body if "tokens" in name], body["reasoning_effort"]) == ([], "none")
+
+
+def test_a_prompt_that_fills_the_window_is_not_summarised_at_every_step():
+    model = sources.fake(*(["y" * 700, fake_call("read", page=page)] for page in range(9)), "Done.")
+    compact = Compaction(context_window=8000, model=sources.fake("Pages were read."))
+    events = collect(pipelines.loop(model, "Go.", system="Rule. " * 3500, tools=[read], compact=compact))
+    assert events[-1].reason == "stop"
+    assert sum(end.sent for end in compactions(events)) <= 2

@@ -250,7 +250,7 @@ class _Loop(Producer[Event]):
             usable = min(usable or tokens, tokens)
         if not usable or tokens < usable:
             return None
-        plan, room = compaction.plan(self._state.compacted, tokens, usable)
+        plan, room = compaction.plan_if_worthwhile(self._state.compacted, tokens, usable)
         return (plan, room) if plan else None
 
     async def _compact(self, plan: Plan, room: int) -> StepEnd | None:
@@ -268,12 +268,12 @@ class _Loop(Producer[Event]):
             options = {name: value for name, value in self._recipe.options.items() if name in _CONNECTION}
             if not compaction.model:
                 options["headers"] = self._recipe.options.get("headers", {})
-            options["max_tokens"] = max(min(room // 16, 8192), 64)
+            options["reasoning"] = "off"
             waiting = passages(plan.head, max(room * 2 // 3, 256))
             while waiting:
                 passage = waiting.pop(0)
                 self._finishing = None if waiting else plan
-                messages = compaction.request(summary, passage)
+                messages = compaction.request(summary, passage, room)
                 # Marked twice: a fallback among the operators brings in a step of its own.
                 step = as_compaction(self._each_step(as_compaction(chat(model, messages, **options))))
                 end = await self._run_step(step, messages, options)
