@@ -58,6 +58,7 @@ class Provider:
     key_env: tuple[str, ...] = ()
     key_required: bool = True
     key_header: str | None = None  # where it is not the wire's usual one
+    sign_in: Literal["aws", "azure", "google"] | None = None  # whose credentials stand in for a missing key
     price_id: str | None = None  # its name in genai-prices, which knows prices and windows
     dialect: Mapping[str, Any] = field(default_factory=dict)
     routes: tuple[Route, ...] = field(default=(), repr=False)

@@ -184,6 +184,7 @@ _BEDROCK_WITH_SCHEMAS = (
 _CLOUDS = (
     Provider(
         name="azure",
+        sign_in="azure",
         wire="openai-responses",
         base_url_env=("AZURE_OPENAI_ENDPOINT",),
         path="/openai/v1",
@@ -194,6 +195,7 @@ _CLOUDS = (
     ),
     Provider(
         name="vertex",
+        sign_in="google",
         wire="gemini",
         base_url="https://{GOOGLE_CLOUD_LOCATION}-aiplatform.googleapis.com/v1"
         "/projects/{GOOGLE_CLOUD_PROJECT}/locations/{GOOGLE_CLOUD_LOCATION}/publishers/google",
@@ -210,6 +212,7 @@ _CLOUDS = (
     ),
     Provider(
         name="bedrock",
+        sign_in="aws",
         wire="bedrock",
         base_url=f"https://bedrock-runtime.{_AWS_REGION}.amazonaws.com",
         base_url_env=("AWS_ENDPOINT_URL_BEDROCK_RUNTIME",),

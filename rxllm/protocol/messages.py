@@ -39,6 +39,8 @@ class Message(Struct, Showable, frozen=True, omit_defaults=True, repr_omit_defau
     remove_tools: tuple[str, ...] = ()
     from_option: bool = False  # made by `system=`, so the next `system=` replaces it
 
+    name: str | None = None  # the speaker, where several share a role
+
     def __post_init__(self) -> None:
         if type(self.content) is not tuple:
             given: Any = self.content

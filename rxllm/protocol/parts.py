@@ -8,6 +8,10 @@ from typing import Any, ClassVar, Literal
 from msgspec import Struct
 
 
+# Marks the end of a prefix that the provider should cache, for minutes or for an hour.
+CacheMarker = Literal["short", "long"]
+
+
 class _Part(Struct, frozen=True, tag_field="type", omit_defaults=True, repr_omit_defaults=True):
     pass
 
@@ -28,6 +32,7 @@ class Text(_Part, frozen=True, tag="text"):
     text: str
     citations: tuple[Citation, ...] = ()
     provider_data: dict[str, Any] | None = None
+    cache: CacheMarker | None = None
 
 
 class Reasoning(_Part, frozen=True, tag="reasoning"):
@@ -54,6 +59,7 @@ class ToolCall(_Part, frozen=True, tag="tool-call"):
     arguments_text: str = ""
     error: str | None = None
     provider_data: dict[str, Any] | None = None
+    cache: CacheMarker | None = None
 
 
 class _Attachment(_Part, frozen=True):
@@ -75,6 +81,7 @@ class Image(_Attachment, frozen=True, tag="image"):
     media_type: str | None = None
     url: str | None = None
     provider_data: dict[str, Any] | None = None
+    cache: CacheMarker | None = None
 
 
 class File(_Attachment, frozen=True, tag="file"):
@@ -86,6 +93,7 @@ class File(_Attachment, frozen=True, tag="file"):
     url: str | None = None
     name: str | None = None
     provider_data: dict[str, Any] | None = None
+    cache: CacheMarker | None = None
 
 
 class ToolResult(_Part, frozen=True, tag="tool-result"):
@@ -95,6 +103,7 @@ class ToolResult(_Part, frozen=True, tag="tool-result"):
     name: str = ""
     is_error: bool = False
     attachments: tuple[Image | File, ...] = ()
+    cache: CacheMarker | None = None
 
 
 class ProviderPart(_Part, frozen=True, tag="provider"):
@@ -112,6 +121,8 @@ class ToolSpec(Struct, frozen=True, omit_defaults=True):
     name: str
     description: str
     parameters: dict[str, Any]
+    strict: bool | None = None  # whether the provider must enforce the schema; None leaves it to the wire
+    cache: CacheMarker | None = None
 
 
 Part = Text | Reasoning | Refusal | ToolCall | ToolResult | Image | File | ProviderPart
