@@ -3,10 +3,13 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from math import inf, isnan
 from typing import Any
 
+from rxllm.pipelines.specs.entries import SECTIONS
 from rxllm.pipelines.specs.location import Keys, SpecLocation
+from rxllm.pipelines.specs.yaml_tree import Node, TreeBuilder, on_line
 from rxllm.protocol.errors import missing_extra
 
 MAX_SIZE = 1024 * 1024
@@ -55,20 +58,18 @@ def _cleaned(text: str, location: SpecLocation) -> str:
     return text.removeprefix("\ufeff")
 
 
-def _on_line(location: SpecLocation, line: int) -> SpecLocation:
-    return replace(location, lines={location.keys: line})
-
-
 def _line(text: str, number: int) -> str:
     return "".join(text.split("\n")[number - 1 : number])
 
 
 def looks_like_toml(text: str) -> bool:
+    """Whether the first line that is not a comment is a TOML table or assignment."""
     first = re.search(r"^[^\S\n]*([^#\s].*)", text, re.MULTILINE)
     return bool(first and re.match(r"\[|[\w.]+\s*=", first[1]))
 
 
 def parse_toml(text: str, location: SpecLocation) -> tuple[Any, SpecLocation]:
+    """The data, and `location` unchanged, since TOML's parser does not give the lines of values."""
     import tomllib
 
     text = _cleaned(text, location)
@@ -84,10 +85,11 @@ def parse_toml(text: str, location: SpecLocation) -> tuple[Any, SpecLocation]:
             why += " A key is given twice. Keep one."
         elif "Invalid value" in why:
             why += " Text goes in quotes, and true and false are in lower case."
-        raise _on_line(location, line).error(why, _line(text, line)) from None
+        raise on_line(location, line).error(why, _line(text, line)) from None
 
 
 def write_toml(data: dict[str, Any]) -> str:
+    """The data as TOML, which cannot hold `None`."""
     import tomli_w
 
     _refuse_none(data, SpecLocation())
@@ -129,57 +131,73 @@ def parse_yaml(text: str, location: SpecLocation) -> tuple[Any, SpecLocation]:
             written += _line(text, line - 1)  # a key there that was read as text runs on into this line
         elif "block end" in why:
             why += " Check the indentation and the quotes."
-        raise _on_line(location, line).error(why, written) from None
+        raise on_line(location, line).error(why, written) from None
     except yaml.reader.ReaderError as error:
-        at = _on_line(location, text.count("\n", 0, error.position) + 1)
+        at = on_line(location, text.count("\n", 0, error.position) + 1)
         raise at.error(f"YAML does not allow the character U+{error.character:04X}.") from None
 
 
 class _Document:
-    """Builds data from the parser's events, so that no tag is constructed and no alias expanded."""
+    """Turns a YAML text into data. The limits count each alias as a copy of its anchor's value."""
 
     def __init__(self, yaml: Any, text: str) -> None:
         self.lines: dict[Keys, int] = {}
-        self._yaml, self._events = yaml, yaml.parse(text, yaml.SafeLoader)
+        self._tree = TreeBuilder(yaml, text, partial(_check_size, iter(range(MAX_VALUES))))
         self._room = iter(range(MAX_VALUES))
+        self._characters = 0
 
     def read(self, location: SpecLocation) -> Any:
         data = None
-        for event in self._events:
-            if isinstance(event, self._yaml.NodeEvent):
-                if data is None:
-                    data = self._value(event, location)
-                elif self._value(event, location) is not None:
-                    at = _on_line(location, event.start_mark.line + 1)
-                    raise at.error("A spec is one YAML document. Remove the --- before this line.")
+        for root in self._tree.documents(location):
+            if data is None:
+                data = self._value(_without_definitions(root), location)
+            elif self._value(root, location) is not None:
+                at = on_line(location, root.line)
+                raise at.error("A spec is one YAML document. Remove the --- before this line.")
         return data
 
-    def _value(self, event: Any, location: SpecLocation) -> Any:
-        self.lines.setdefault(location.keys, event.start_mark.line + 1)
+    def _value(self, node: Node, location: SpecLocation) -> Any:
+        self.lines.setdefault(location.keys, node.line)
         _check_size(self._room, location)
-        if isinstance(event, self._yaml.AliasEvent) or event.anchor or event.tag:
-            raise location.error(
-                "A spec has no YAML anchors, aliases or tags. Put text that starts with &, * or ! in quotes."
-            )
-        if isinstance(event, self._yaml.ScalarEvent):
-            return event.value if event.style else _unquoted(event.value, location)
-        if isinstance(event, self._yaml.SequenceStartEvent):
-            return [self._value(item, location / at) for at, item in enumerate(self._children())]
-        mapping: dict[str, Any] = {}
-        for key in self._children():
-            line = key.start_mark.line + 1
-            if not isinstance(key, self._yaml.ScalarEvent) or key.tag:
-                raise _on_line(location, line).error("A key is a plain name. Put text with braces in quotes.")
-            at = location / key.value
-            if key.value in mapping:
-                raise _on_line(at, line).error(f"This is also given on line {self.lines[at.keys]}. Keep one.")
+        if isinstance(node.value, str):
+            self._count_text(node.value, location)
+            return node.value if node.is_quoted else _unquoted(node.value, location)
+        if isinstance(node.value, list):
+            return [self._value(item, location / at) for at, item in enumerate(node.value)]
+        mapping = {}
+        for name, (line, item) in node.value.items():
+            self._count_text(name, location)
+            at = location / name
             self.lines[at.keys] = line
-            mapping[key.value] = self._value(next(self._events), at)
+            mapping[name] = self._value(item, at)
         return mapping
 
-    def _children(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), self._yaml.CollectionEndEvent):
-            yield event
+    def _count_text(self, text: str, location: SpecLocation) -> None:
+        self._characters += len(text)
+        if self._characters > MAX_SIZE:
+            raise replace(location, path="").error("A spec is at most 1 MiB, with its aliases written out.")
+
+
+def _without_definitions(root: Node) -> Node:
+    """Leaves out the top-level keys that are only a place to put anchors, such as `defaults: &defaults`."""
+    from difflib import get_close_matches
+
+    if not isinstance(root.value, dict):
+        return root
+    # A key that is spelt like a section is kept, so that a typing mistake gets its error.
+    kept = {
+        name: (line, node)
+        for name, (line, node) in root.value.items()
+        if not _only_anchors(node) or get_close_matches(name.lower(), SECTIONS, cutoff=0.7)
+    }
+    return replace(root, value=kept)
+
+
+def _only_anchors(node: Node) -> bool:
+    if node.has_anchor or isinstance(node.value, str):
+        return node.has_anchor
+    items = node.value if isinstance(node.value, list) else [item for _, item in node.value.values()]
+    return bool(items) and all(item.has_anchor for item in items)
 
 
 def _unquoted(text: str, location: SpecLocation) -> Any:
@@ -193,6 +211,7 @@ def _unquoted(text: str, location: SpecLocation) -> Any:
 
 
 def write_yaml(data: dict[str, Any]) -> str:
+    """The data as YAML that `parse_yaml` reads back unchanged."""
     yaml = _yaml()
 
     def represent(dumper: Any, text: str) -> Any:

@@ -65,7 +65,7 @@ def test_it_reaches_a_server_that_the_program_named(server, monkeypatch):
     [
         ("sink: !!python/object/apply:builtins.print [a]", "tags"),
         ("source: !include other.yaml", "tags"),
-        ("a: &a [x, x]\nb: [*a, *a]", "aliases"),
+        ("sink: &a [x, *a]", "inside its own anchor"),
         ("operators: [builtins.print]", "Unknown operator"),
         ("[" * 100, "40 deep"),
         ("#" * 2**21, "1 MiB"),
