@@ -9,6 +9,9 @@ from typing import Any
 
 from rxllm.pipelines.specs.location import SpecLocation
 
+# Every value's location repeats the keys above it, so a long key that is repeated would cost far too much.
+_MAX_ALIASED_KEY = 1024
+
 
 @dataclass(frozen=True)
 class Node:
@@ -100,6 +103,10 @@ class TreeBuilder:
                 self._anchors[event.anchor] = key
         if key is None or not isinstance(key.value, str):
             raise location.error("A key is a plain name. Put text with braces in quotes.")
+        if isinstance(event, self._yaml.AliasEvent) and len(key.value) > _MAX_ALIASED_KEY:
+            raise location.error(
+                f"An alias that is used as a key is at most {_MAX_ALIASED_KEY:,} characters."
+            )
         return key.value, key.is_quoted
 
     def _merge(self, value: Node, merged: dict[str, tuple[int, Node]], location: SpecLocation) -> None:

@@ -87,8 +87,9 @@ def chain(first, link, count):
         (chain("x" * 20_000, "[*, *, *, *]", 3), "1 MiB"),
         (chain(f"{{{'k' * 1000}: 1}}", "[*, *, *, *]", 6), "1 MiB"),
         (chain(str({f"k{n}": 1 for n in range(200)}), "{<<: [*, *, *, *]}", 30), "20,000 values"),
+        (f"a: &a {'k' * 2000}\nsource: {{*a : 1}}", "1,024 characters"),
     ],
-    ids=["values", "depth", "text", "keys", "merges"],
+    ids=["values", "depth", "text", "keys", "merges", "aliased-key"],
 )
 def test_the_limits_hold_after_expansion(spec, says):
     with pytest.raises(SpecError, match=says) as raised:
