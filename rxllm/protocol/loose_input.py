@@ -1,112 +1,79 @@
-"""Reads one message as users write it: a string, one of ours, or an OpenAI-style dict."""
+"""Turns input, as users write it, into messages.
 
-from base64 import b64decode
-from collections.abc import Mapping
-from typing import Any
+Strings and our own messages are read here. Dicts and SDK objects are in the format of some API, which only
+its wire knows. Imports point down, so `rxllm.wires` supplies the reader for those.
+"""
+
+from binascii import a2b_base64
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import get_args
 from urllib.parse import unquote_to_bytes
 
-import msgspec
-
-from rxllm.protocol.arguments import read_call
-from rxllm.protocol.errors import MisuseError, unknown_name
-from rxllm.protocol.json import dumps
 from rxllm.protocol.messages import Message, Role
-from rxllm.protocol.parts import File, Image, Part, Reasoning, Refusal, Text, ToolResult
+from rxllm.protocol.parts import Image, Part, Text
 
-_ROLES: dict[str, Role] = {
-    "system": "system",
-    "developer": "system",
-    "user": "user",
-    "assistant": "assistant",
-    "tool": "tool",
-}
-_CONTENT_KEYS = ("content", "tool_calls", "refusal", "reasoning_content", "reasoning")
+Reader = Callable[[Sequence[object], tuple[Message, ...]], tuple[Message, ...]]
 
+_ROLES = get_args(Role)
+_PART_TYPES = frozenset(get_args(Part))
+_FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
-def to_message(item: object, position: int) -> Message:
-    try:
-        if isinstance(item, str):
-            return Message.user(item)
-        if isinstance(item, Message):
-            if item.role not in _ROLES.values():
-                raise unknown_name("role", item.role, set(_ROLES.values()))
-            if type(item.content) is tuple and all(isinstance(part, Part) for part in item.content):
-                return item
-            return msgspec.structs.replace(item, content=tuple(_parts(item.content)))
-        if isinstance(item, Mapping):
-            return _from_dict(item)
-        if hasattr(item, "model_dump"):  # a message from the OpenAI SDK
-            return _from_dict(item.model_dump())
-        raise TypeError(f"expected a string, a Message or a dict, not {type(item).__name__}")
-    except KeyError as error:
-        raise MisuseError(f"Message {position} lacks the key {error}.") from None
-    except (TypeError, ValueError, AttributeError) as error:
-        raise MisuseError(f"Message {position}: {error}") from None
+_reader: Reader
 
 
-def _from_dict(item: Mapping[str, Any]) -> Message:
-    role = _ROLES.get(item["role"])
-    if role is None:
-        raise unknown_name("role", item["role"], _ROLES)
-    if item.keys().isdisjoint(_CONTENT_KEYS):  # a misspelt key would otherwise send nothing, silently
-        raise KeyError("content")
-    parts = _parts(item.get("content"))
-    if role == "tool" and not (parts and all(isinstance(part, ToolResult) for part in parts)):
-        text = "".join(part.text for part in parts if isinstance(part, Text))
-        media = tuple(part for part in parts if isinstance(part, Image | File))
-        return Message.tool(ToolResult(item["tool_call_id"], text, item.get("name") or "", attachments=media))
-    if role == "system" and not all(isinstance(part, Text) for part in parts):
-        raise ValueError("a system message holds only text")
-    reasoning = item.get("reasoning_content") or item.get("reasoning")
-    if reasoning and isinstance(reasoning, str):
-        parts.insert(0, Reasoning(reasoning))
-    if refusal := item.get("refusal"):
-        parts.append(Refusal(refusal))
-    for call in item.get("tool_calls") or ():
-        arguments = call["function"].get("arguments") or ""
-        text = arguments if isinstance(arguments, str) else dumps(arguments).decode()
-        parts.append(read_call(call["id"], call["function"]["name"], text))
-    return Message(role, tuple(parts))
+def read_with(reader: Reader) -> None:
+    """Sets the function that `to_messages` calls when its input holds anything but strings and messages."""
+    global _reader
+    _reader = reader
 
 
-def _parts(content: Any) -> list[Part]:
-    if content is None:
-        return []
-    return [_part(item) for item in (content if isinstance(content, list | tuple) else [content])]
+def to_messages(items: Sequence[object], earlier: tuple[Message, ...] = ()) -> tuple[Message, ...]:
+    """Returns `earlier` followed by the messages that `items` hold."""
+    messages = []
+    for item in items:
+        if (message := own_message(item)) is None:
+            return _reader(items, earlier)
+        messages.append(message)
+    return earlier + tuple(messages)
 
 
-def _part(item: Any) -> Part:
-    if isinstance(item, Part):
+def own_message(item: object) -> Message | None:
+    """Returns the message for a string or a well-formed `Message`, and `None` for anything else."""
+    if isinstance(item, str):
+        return Message("user", (Text(item),))
+    if isinstance(item, Message) and item.role in _ROLES and _PART_TYPES.issuperset(map(type, item.content)):
         return item
-    match item:
-        case str(text) | {"type": "text" | "input_text" | "output_text", "text": str(text)}:
-            return Text(text)
-        case {"type": "refusal", "refusal": str(text)}:
-            return Refusal(text)
-        case {"type": "image_url" | "input_image", "image_url": {"url": str(url)} | str(url)}:
-            return Image(*_located(url))
-        case {"type": "file", "file": {"file_data": str(data)} as file}:
-            return _file(data, file.get("filename"))
-        case {"type": "input_file", "file_data": str(data)} | {"type": "input_file", "file_url": str(data)}:
-            return _file(data, item.get("filename"))
-        case {"type": "input_audio", "input_audio": {"data": str(data), "format": str(format)}}:
-            return File(b64decode(data), f"audio/{format}")
-    raise ValueError(f"cannot read the content part {repr(item)[:80]}")
+    return None
 
 
-def _file(data: str, name: str | None) -> File:
-    """`data` is a URL, or bare base64, which holds no colon."""
-    return File(*_located(data), name=name) if ":" in data else File(b64decode(data), name=name)
+def from_base64(data: str | bytes) -> bytes:
+    """Decodes base64 in either alphabet, with or without padding and line breaks."""
+    # Without strict mode, stray characters are skipped, and the result is a damaged file.
+    with suppress(ValueError):
+        return a2b_base64(data, strict_mode=True)
+    try:
+        raw = data.encode("ascii") if isinstance(data, str) else data
+        digits = raw.translate(_FROM_URL_SAFE, b" \t\r\n").rstrip(b"=")
+        return a2b_base64(digits + b"=" * (-len(digits) % 4), strict_mode=True)
+    except ValueError as error:
+        raise ValueError(f"the data is not base64 ({error})") from None
 
 
-def _located(url: str) -> tuple[bytes | None, str | None, str | None]:
-    if not url.startswith("data:"):
+def from_url(url: str) -> tuple[bytes | None, str | None, str | None]:
+    """Returns the `data`, `media_type` and `url` of an image or file. A `data:` URL is decoded."""
+    if url[:5].lower() != "data:":
         return None, None, url
-    header, _, data = url[5:].partition(",")
-    raw = unquote_to_bytes(data)
-    return b64decode(raw) if header.endswith(";base64") else raw, header.partition(";")[0] or None, None
+    header, comma, data = url[5:].partition(",")
+    if not comma:
+        raise ValueError("the data: URL has no comma before its data")
+    if header.lower().endswith(";base64"):
+        raw = from_base64(unquote_to_bytes(data) if "%" in data else data)
+    else:
+        raw = unquote_to_bytes(data)
+    return raw, header.partition(";")[0] or None, None
 
 
 def image_from_url(url: str) -> Image:
-    """An image from a web address or a `data:` URL."""
-    return Image(*_located(url))
+    """Returns the image at a web address or in a `data:` URL. Nothing is fetched."""
+    return Image(*from_url(url))

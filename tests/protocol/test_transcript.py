@@ -102,6 +102,10 @@ def test_a_file_saved_by_an_editor_loads(encoding):
     ("text", "message"),
     [
         ("[]", "does not say"),
+        ("", "not JSON"),
+        ('{"format": "rxllm.transcript", "version": 1, "mesages": []}', 'no "messages"'),
+        (SAVED.read_text("utf-8").replace("1.5", "NaN"), "holds NaN"),
+        (SAVED.read_text("utf-8").replace('"signature"', '"signatur"'), r"'signatur' - at .*content\[0\]"),
         ('{"format": "rxllm.transcript", "version": 2}', "its version is 2"),
         ('{"format": "rxllm.transcript",\n', "line 2"),
         (
@@ -109,6 +113,7 @@ def test_a_file_saved_by_an_editor_loads(encoding):
             r"messages\[0\].role",
         ),
     ],
+    ids=range(8),
 )
 def test_a_bad_file_is_refused_with_the_cause(text, message):
     with pytest.raises(MisuseError, match=message):
