@@ -45,7 +45,7 @@ def role_of(fields: Fields, roles: Mapping[str, Role]) -> Role:
     """Returns our name for the message's role, which is one of `roles`."""
     name = string(fields, "role")
     if name not in roles:
-        raise unknown_name("role", name[:60], roles)
+        raise ValueError(unknown_name("role", name[:60], roles))
     return roles[name]
 
 
@@ -100,7 +100,7 @@ def cache_of(fields: Fields) -> CacheMarker | None:
 def _marker(fields: Fields) -> CacheMarker:
     check_keys(fields, _MARKER_KEYS)
     if (ttl := optional(fields, "ttl", str)) not in _CACHE_TIMES:
-        raise unknown_name("ttl", str(ttl)[:60], filter(None, _CACHE_TIMES))
+        raise ValueError(unknown_name("ttl", str(ttl)[:60], filter(None, _CACHE_TIMES)))
     return _CACHE_TIMES[ttl]
 
 

@@ -33,26 +33,19 @@ _SDK_NAMES = {"async_": "async", "from_": "from"}
 _REQUIRED_NULLS = ("code", "outputs", "content")
 
 
-class InputError(MisuseError):
-    """A value cannot be read. Each enclosing reader adds its own place to the message."""
-
-    def __init__(self, cause: str, place: str = "") -> None:
-        super().__init__(cause, place)
-        self.cause, self.place = cause, place
-
-    def __str__(self) -> str:
-        return f"{self.place}{' ' if self.cause.startswith('lacks') else ': '}{self.cause}"
-
-
 # What a bad value can raise: our own errors, bad base64, and data that is not JSON or is too deep.
 READ_ERRORS = (ValueError, RecursionError)
 
 
-def located(error: Exception, place: str) -> InputError:
-    """Returns `error` with `place` put before the place that it already has."""
-    if isinstance(error, InputError):
-        return InputError(error.cause, f"{place}, {error.place}" if error.place else place)
-    return InputError("it is nested too deeply" if isinstance(error, RecursionError) else str(error), place)
+def located(error: Exception, place: str) -> MisuseError:
+    """Returns `error` with `place` put first.
+
+    Readers raise `ValueError` with the cause alone. It becomes a `MisuseError` when it gets its first place.
+    """
+    if isinstance(error, MisuseError):
+        return MisuseError(f"{place}, {error}")
+    cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
+    return MisuseError(f"{place} {cause}" if cause.startswith("lacks ") else f"{place}: {cause}")
 
 
 def at(place: str, read: Callable[[Any], T], value: object) -> T:
@@ -129,9 +122,9 @@ def nested(fields: Fields, key: str, read: Callable[[Fields], T]) -> T:
         raise located(error, key) from None
 
 
-def missing(key: str) -> InputError:
+def missing(key: str) -> ValueError:
     """Returns the error for a key that is absent or null."""
-    return InputError(f"lacks the key {key!r}.")
+    return ValueError(f"lacks the key {key!r}.")
 
 
 @cache

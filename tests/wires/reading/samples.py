@@ -139,7 +139,6 @@ ANTHROPIC = {
                 {
                     "type": "tool_result",
                     "tool_use_id": "toolu_1",
-                    "is_error": True,
                     "content": [{"type": "text", "text": "Fog."}, IMAGE],
                 },
                 {"type": "text", "text": "Go on."},

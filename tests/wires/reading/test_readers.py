@@ -237,6 +237,10 @@ def test_the_output_of_a_hosted_tool_is_in_the_assistants_turn():
             RESULTS[0] | {"output": [{"type": "input_image", "image_url": LINK}]},
             Message.tool(ToolResult("call_1", "", attachments=(Image(url=LINK),))),
         ),
+        (
+            user({"type": "tool_result", "tool_use_id": "a", "is_error": True, "cache_control": MARK}),
+            Message.tool(ToolResult("a", "", is_error=True, cache="short")),
+        ),
         (Message("user", ("A", {"type": "text", "text": "B"})), Message.user("A", "B")),
     ],
 )
