@@ -1,7 +1,7 @@
 from msgspec.structs import replace
 
 from rxllm.catalog.pricing import OwnRates, cost_of, own_rates
-from rxllm.protocol.events import Event, StepEnd, StepStart, innermost, with_innermost
+from rxllm.protocol.events import Event, LoopEnd, StepEnd, StepStart, innermost, with_innermost
 from rxllm.protocol.run_state import NO_COST
 from rxllm.protocol.tokens import billed_usage
 from rxllm.protocol.usage import Cost
@@ -35,6 +35,8 @@ class _Costing(Stage[Event, Event]):
         if type(event) is StepEnd:
             cost = self._add(lane, self._starts.pop(lane, StepStart()), event)
             item = with_innermost(item, replace(event, cost=cost, total_cost=self._totals.get(lane, NO_COST)))
+        elif type(event) is LoopEnd:
+            item = with_innermost(item, replace(event, total_cost=self._totals.get(lane, NO_COST)))
         elif type(event) is StepStart:
             self._starts[lane] = event
             if not own_rates(event, self._rates):

@@ -12,9 +12,12 @@ from rxllm.protocol.events import (
     Raw,
     StepEnd,
     StepStart,
+    ToolEnd,
     ToolProgress,
     ToolStart,
+    ToolWaiting,
     UsageUpdate,
+    UserInput,
 )
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import TEXT_PARTS, Part, ToolCall
@@ -55,14 +58,21 @@ class _Redacting(Rewriting):
                 return None
             case ToolProgress():
                 return replace(event, value=redactor.value(event.value))
-            case StepEnd(error=error):
-                if error:
-                    error = replace(
-                        error, message=redactor.text(error.message), code=redactor.optional(error.code)
-                    )
-                return replace(event, error=error)
+            case StepEnd():
+                return replace(event, error=redactor.error(event.error))
+            case ToolEnd():
+                return replace(event, error=redactor.optional(event.error))
+            case ToolWaiting():
+                return replace(event, call=redactor.whole_call(event.call))
+            case UserInput():
+                return replace(event, message=redactor.message(event.message))
             case LoopEnd():
-                return replace(event, detail=redactor.optional(event.detail))
+                return replace(
+                    event,
+                    detail=redactor.optional(event.detail),
+                    pending=tuple(map(redactor.whole_call, event.pending)),
+                    undelivered=tuple(map(redactor.message, event.undelivered)),
+                )
             case StepStart() | UsageUpdate() | ToolStart():
                 return event
         assert_never(event)

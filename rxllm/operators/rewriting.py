@@ -23,18 +23,33 @@ from rxllm.protocol.events import (
     StepStart,
     TextDelta,
     ToolCallDelta,
+    ToolEnd,
     ToolProgress,
     ToolStart,
+    ToolWaiting,
     UsageUpdate,
+    UserInput,
 )
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import Part, ToolCall
 from rxllm.protocol.tokens import fingerprint
 from rxllm.protocol.transcript import Transcript
+from rxllm.runtime.flow import Flow
 from rxllm.runtime.stage import Stage
 from rxllm.text.rewording import Splice, reworded
 
-NotOfAPart = StepStart | UsageUpdate | StepEnd | ToolStart | ToolProgress | LoopEnd | Raw
+NotOfAPart = (
+    StepStart
+    | UsageUpdate
+    | StepEnd
+    | ToolStart
+    | ToolProgress
+    | ToolEnd
+    | ToolWaiting
+    | UserInput
+    | LoopEnd
+    | Raw
+)
 
 
 class Edit:
@@ -99,6 +114,14 @@ class Rewriting(Stage[Event, Event]):
         self._rewritten: dict[tuple[str, ...], list[tuple[Message, Message]]] = {}  # as it came, and as shown
         self._last_history: tuple[tuple[Message, ...], tuple[Message, ...]] = (), ()  # the same
 
+    def open(self, receiver: Any, flow: Flow) -> None:
+        super().open(receiver, flow)
+        self.on_close(self._close_lanes)
+
+    def _close_lanes(self) -> None:
+        for lane in self._lanes.values():
+            lane.dispose()
+
     def edit(self, start: ContentStart) -> Edit:
         return Shown(self, start)
 
@@ -127,13 +150,14 @@ class Rewriting(Stage[Event, Event]):
             receiver = Observer[Event](lambda event: self.emit(replace(wrapper, event=event)), self.fail)
             lane = self._lanes[item.lane] = type(self)(*self._arguments)
             lane.open(receiver, self.flow)
-            self.on_close(lane.dispose)
         self._lanes[item.lane].on_next(item.event)
 
     def _recall(self, message: Message) -> Message | None:
         """What was shown in place of a step's message. It goes by value, since a store makes copies."""
         for original, shown in reversed(self._rewritten.get(_key(message), ()) if self._rewritten else ()):
             if (original.content, original.response_id) == (message.content, message.response_id):
+                if message.waiting:
+                    shown = replace(shown, waiting=self.rewrite_message(message).waiting)
                 return shown if message.usage else replace(shown, usage=None, fingerprint=None)
         return None
 
@@ -171,7 +195,11 @@ class Rewriting(Stage[Event, Event]):
             self._input = event.input and self.rewrite_history(event.input)
             event = replace(event, input=self._input)
         elif type(event) is LoopEnd and event.transcript:
-            event = replace(event, transcript=self.rewrite_history(event.transcript))
+            whole = self.rewrite_history(event.transcript)
+            event = replace(event, transcript=whole, compacted=self.rewrite_history(event.compacted))
+        elif type(event) is ToolEnd and (lane := self._lanes.pop(event.call_id, None)):
+            lane.release_all()
+            lane.dispose()
         if rewritten := self.rewrite(event):
             self.emit(rewritten)
 

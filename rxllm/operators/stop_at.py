@@ -10,8 +10,11 @@ from rxllm.protocol.events import (
     Raw,
     StepEnd,
     StepStart,
+    ToolEnd,
+    ToolEvent,
     ToolProgress,
     ToolStart,
+    ToolWaiting,
 )
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import CUT_OFF, Part, Reasoning, Refusal, Text, ToolCall
@@ -79,16 +82,23 @@ class _StoppingAt(Rewriting):
                 )
             case Raw() if self.matched:
                 return None
-            case ToolStart() | ToolProgress() if event.call_id in self._dropped_calls | self.cut_calls:
+            case ToolStart() | ToolProgress() | ToolEnd() | ToolWaiting() if (
+                event.call_id in self._dropped_calls | self.cut_calls
+            ):
                 return None
         return event
 
     def rewrite_nested(self, item: Nested) -> None:
-        raise MisuseError("stop_at cannot stop one of several streams. Pipe it into each of them instead.")
+        if not isinstance(item, ToolEvent):
+            raise MisuseError(
+                "stop_at cannot stop one of several streams. Pipe it into each of them instead."
+            )
+        if item.call_id not in self._dropped_calls | self.cut_calls:  # a sub-agent's text is not the answer
+            self.emit(item)
 
     def rewrite_history(self, transcript: Transcript) -> Transcript:
         transcript = super().rewrite_history(transcript)
-        if not self._dropped_calls or transcript[-1].role != "tool":
+        if not (self._dropped_calls and transcript) or transcript[-1].role != "tool":
             return transcript
         kept = [each for each in transcript[-1].tool_results if each.call_id not in self._dropped_calls]
         return transcript[:-1] + ([Message.tool(*kept)] if kept else [])

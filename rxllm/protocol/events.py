@@ -5,18 +5,20 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.json import dumps
-from rxllm.protocol.messages import Message, Status
+from rxllm.protocol.messages import Message, Status, WaitReason
 from rxllm.protocol.parts import ContentType, Part, ToolCall, ToolResult
 from rxllm.protocol.showable import Showable
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.usage import Cost, Rates, Usage
 
 Item = TypeVar("Item")
-Purpose = Literal["answer", "compaction"]
+Purpose = Literal[
+    "answer", "compaction", "resume"
+]  # a "resume" step makes no request: it repeats waiting calls
 
 
 class _Event(Struct, frozen=True, tag_field="type", omit_defaults=True, repr_omit_defaults=True):
@@ -132,6 +134,11 @@ class StepEnd(_Event, Showable, frozen=True, tag="step.end"):
     sent: bool = True  # false if the step ended before its request went out, and so cost nothing
     compacted: Transcript | None = None  # on the step that finishes a compaction: the shorter conversation
 
+    def __post_init__(self) -> None:
+        # Whoever saves the message keeps its error, and whoever hides the error hides both copies.
+        if self.message.error != self.error:
+            force_setattr(self, "message", replace(self.message, error=self.error))
+
 
 class ToolStart(_Event, frozen=True, tag="tool.start"):
     type: ClassVar[Literal["tool.start"]] = "tool.start"
@@ -144,11 +151,57 @@ class ToolProgress(_Event, frozen=True, tag="tool.progress"):
     value: Any
 
 
+class ToolEvent(_Event, Nested, frozen=True, tag="tool.event"):
+    """An event of a sub-agent, which is a stream that a tool returned."""
+
+    type: ClassVar[Literal["tool.event"]] = "tool.event"
+    call_id: str
+    event: "Event"
+
+    @property
+    def lane(self) -> str:
+        return self.call_id
+
+
+class ToolEnd(_Event, frozen=True, tag="tool.end"):
+    """A tool has ended, after `duration` seconds. Its result comes later, in call order."""
+
+    type: ClassVar[Literal["tool.end"]] = "tool.end"
+    call_id: str
+    name: str
+    duration: float
+    error: str | None = None
+
+
+class ToolWaiting(_Event, frozen=True, tag="tool.waiting"):
+    """A call gets no result in this run: it waits for approval, the client's answer, or its sub-agent."""
+
+    type: ClassVar[Literal["tool.waiting"]] = "tool.waiting"
+    call: ToolCall
+    reason: WaitReason
+
+    @property
+    def call_id(self) -> str:
+        return self.call.id
+
+
+class UserInput(_Event, frozen=True, tag="input"):
+    """A message from a loop's `inbox` joins the conversation."""
+
+    type: ClassVar[Literal["input"]] = "input"
+    message: Message
+
+
 class LoopEnd(_Event, frozen=True, tag="loop.end"):
     type: ClassVar[Literal["loop.end"]] = "loop.end"
     reason: str
     detail: str | None = None
     transcript: Transcript = Transcript()  # the whole history, whatever was compacted for the model
+    compacted: Transcript = Transcript()  # the conversation to go on from
+    pending: tuple[ToolCall, ...] = ()  # the calls that wait for a decision
+    undelivered: tuple[Message, ...] = ()  # from the inbox, too late to be sent
+    total_cost: Cost | None = None
+    usage: Usage | None = None
 
 
 class Raw(_Event, frozen=True, tag="raw"):
@@ -157,17 +210,9 @@ class Raw(_Event, frozen=True, tag="raw"):
 
 
 Delta = TextDelta | ReasoningDelta | RefusalDelta | ToolCallDelta
+OfTool = ToolStart | ToolProgress | ToolEvent | ToolEnd | ToolWaiting
 Event = (
-    StepStart
-    | ContentStart
-    | Delta
-    | ContentEnd
-    | UsageUpdate
-    | StepEnd
-    | ToolStart
-    | ToolProgress
-    | LoopEnd
-    | Raw
+    StepStart | ContentStart | Delta | ContentEnd | UsageUpdate | StepEnd | OfTool | UserInput | LoopEnd | Raw
 )
 
 

@@ -1,6 +1,6 @@
 """Checks a stream against the event grammar.
 
-stream := (step results)+ loop.end?
+stream := (step results input*)+ loop.end?
 step   := step.start part* step.end
 part   := content.start delta* content.end
 """
@@ -12,13 +12,18 @@ from rxllm.protocol.events import (
     Delta,
     Event,
     LoopEnd,
+    OfTool,
     Raw,
     StepEnd,
     StepStart,
     ToolCallDelta,
+    ToolEnd,
+    ToolEvent,
     ToolProgress,
     ToolStart,
+    ToolWaiting,
     UsageUpdate,
+    UserInput,
 )
 from rxllm.protocol.parts import Part, Reasoning, Refusal, Text, ToolCall, ToolResult
 
@@ -36,6 +41,8 @@ class GrammarCheck:
         self._call_ids: set[str] = set()
         self._unanswered: set[str] = set()
         self._running: set[str] = set()
+        self._sub_agents: dict[str, GrammarCheck] = {}
+        self._resuming = False
 
     def feed(self, event: Event) -> None:
         previous, self._event = self._event, event
@@ -46,7 +53,7 @@ class GrammarCheck:
         match event:
             case StepStart():
                 self._require_rest("step.start")
-                self._in_step = True
+                self._in_step, self._resuming = True, event.purpose == "resume"
                 for seen in (self._closed, self._call_ids, self._unanswered, self._running):
                     seen.clear()
             case ContentStart():
@@ -57,7 +64,10 @@ class GrammarCheck:
                 self._end_step(event)
             case UsageUpdate() | Raw():
                 self._require(self._in_step, f"{event.type} occurs inside a step")
-            case ToolStart() | ToolProgress():
+            case UserInput():
+                self._require_rest("input")
+                self._unanswered.clear()
+            case ToolStart() | ToolProgress() | ToolEvent() | ToolEnd() | ToolWaiting():
                 self._tool_event(event)
             case LoopEnd():
                 self._require_rest("loop.end")
@@ -100,7 +110,9 @@ class GrammarCheck:
             case ToolCall():
                 self._require(part.id == start.call_id, "a call's id never changes")
                 # Arguments that were sent cumulatively or twice are settled to a stretch of the deltas.
-                self._require(part.arguments_text in joined, "a part's deltas join to its content")
+                self._require(
+                    self._resuming or part.arguments_text in joined, "a part's deltas join to its content"
+                )
                 self._require(
                     (part.arguments is None) == bool(part.error), "a call has arguments or an error"
                 )
@@ -120,12 +132,23 @@ class GrammarCheck:
         self._in_step, self._last_end = False, event
         self._closed.clear()
 
-    def _tool_event(self, event: ToolStart | ToolProgress) -> None:
-        rule = "tool events come between a call's content.end and its result"
-        self._require(event.call_id in self._unanswered, rule)
-        starting = isinstance(event, ToolStart)
-        self._require(starting != (event.call_id in self._running), "a tool starts once, before its progress")
-        self._running.add(event.call_id)
+    def _tool_event(self, event: OfTool) -> None:
+        id = event.call_id
+        self._require(id in self._unanswered, "tool events come between a call's content.end and its result")
+        if isinstance(event, ToolWaiting):
+            self._require(not self._in_step, "a call is said to wait after step.end")
+            self._unanswered.discard(id)
+            return
+        self._require(
+            isinstance(event, ToolStart) != (id in self._running), "a tool starts once, before its progress"
+        )
+        self._running.add(id)
+        if isinstance(event, ToolEvent):
+            self._sub_agents.setdefault(id, GrammarCheck()).feed(event.event)
+        elif isinstance(event, ToolEnd):
+            self._running.discard(id)
+            if id in self._sub_agents:
+                self._sub_agents.pop(id).flush()
 
     def _require_rest(self, what: str) -> None:
         self._require(not self._in_step, f"a step ends with step.end before {what}")

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
+from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.parts import File, Image, Part, Reasoning, Refusal, Text, ToolCall, ToolResult, ToolSpec
 from rxllm.protocol.showable import Showable
 from rxllm.protocol.usage import Usage
@@ -13,6 +14,18 @@ from rxllm.protocol.usage import Usage
 # Who a message is from, and how an answer ended.
 Role = Literal["system", "user", "assistant", "tool"]
 Status = Literal["completed", "incomplete", "cancelled", "failed"]
+
+
+# What a call waits for. The last two are what a crash leaves: a tool that had not begun, and one that had.
+WaitReason = Literal["approval", "answer", "sub-agent", "start", "recovery"]
+
+
+class WaitingCall(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """A call that has no result yet, with the arguments that it would run with."""
+
+    call: ToolCall
+    reason: WaitReason
+    messages: "tuple[Message, ...]" = ()  # a sub-agent's conversation so far
 
 
 class Message(Struct, Showable, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -40,6 +53,8 @@ class Message(Struct, Showable, frozen=True, omit_defaults=True, repr_omit_defau
         remove_tools: The names of the tools that it withdraws.
         from_option: Whether `system=` made it, so that the next `system=` replaces it.
         name: The speaker, where several share a role.
+        error: Why the answer failed, if it did.
+        waiting: Its calls that wait for a decision. `pipelines.loop` takes them up again.
 
     Example:
         ```python
@@ -76,6 +91,8 @@ class Message(Struct, Showable, frozen=True, omit_defaults=True, repr_omit_defau
     from_option: bool = False
 
     name: str | None = None
+    error: ErrorInfo | None = None
+    waiting: tuple[WaitingCall, ...] = ()
 
     def __post_init__(self) -> None:
         if type(self.content) is not tuple:

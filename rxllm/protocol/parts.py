@@ -221,6 +221,7 @@ class ToolResult(_Part, frozen=True, tag="tool-result"):
         is_error: Whether the tool failed, in which case `content` says why.
         attachments: Images and files that the tool returned.
         cache: `"short"` or `"long"` asks the provider to cache the prompt up to and including this part.
+        denied: Whether a person or a hook refused the call. That is a decision, and no error.
 
     Example:
         ```python
@@ -238,6 +239,7 @@ class ToolResult(_Part, frozen=True, tag="tool-result"):
     is_error: bool = False
     attachments: tuple[Image | File, ...] = ()
     cache: CacheMarker | None = None
+    denied: bool = False
 
 
 class ProviderPart(_Part, frozen=True, tag="provider"):

@@ -1,14 +1,24 @@
 """The state of a run, as a fold of its events. The loop goes by it, and `sinks.transcript` gives it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rxllm.protocol.events import ContentEnd, Event, LoopEnd, StepEnd, StepStart, ToolStart
-from rxllm.protocol.messages import Message
-from rxllm.protocol.parts import UNKNOWN_OUTCOME, ToolResult
+from rxllm.protocol.events import (
+    ContentEnd,
+    Event,
+    LoopEnd,
+    StepEnd,
+    StepStart,
+    ToolEvent,
+    ToolStart,
+    ToolWaiting,
+    UserInput,
+)
+from rxllm.protocol.messages import Message, WaitingCall
+from rxllm.protocol.parts import UNKNOWN_OUTCOME, ToolCall, ToolResult
 from rxllm.protocol.tokens import billed_usage
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.usage import Cost, Usage
@@ -28,77 +38,145 @@ class Bill(Struct, frozen=True):
 class RunState(Struct, omit_defaults=True):
     """It is plain data, so it serialises. The latest step stays apart until the next begins."""
 
-    earlier: Transcript | None = None  # the whole conversation before the latest step
-    shortened: Transcript | None = None  # the same, once a compaction has made it shorter
+    earlier: list[Message] | None = None  # the whole conversation before the latest step
+    shortened: list[Message] | None = None  # the same, once a compaction has made it shorter
+    is_log: bool = False  # each tool.start is sure to be fed, so a call without one has not run
+
+    # The latest step, and what followed it.
     start: StepStart = StepStart()
     end: StepEnd | None = None
+    started: set[str] = set()
     results: list[ToolResult] = []
-    started: set[str] = set()  # the calls whose tools have begun
+    waiting: dict[str, ToolWaiting] = {}
+    sub_agents: "dict[str, RunState]" = {}
+    inputs: list[Message] = []
+
+    # The totals. All but `steps` include sub-agents.
     steps: int = 0  # answers; retries and compactions are not counted
+    usage: Usage | None = None
     cost: Cost | None = NO_COST  # of the steps that have been priced; None if a price is unknown
     unpriced: list[Bill] = []
 
-    def feed(self, event: Event) -> None:
+    def feed(self, event: Event, root: "RunState | None" = None) -> None:
         if type(event) is StepStart:
             self._close_turn()
             self.start = event
-            if self.earlier is None and event.purpose == "answer":
-                self.earlier = event.input or Transcript()
+            if self.earlier is None and event.purpose != "compaction":
+                self.earlier = list(event.input or ())
         elif type(event) is StepEnd:
             self.end = event
             self.steps += event.purpose == "answer" and not event.retrying
-            self.shortened = event.compacted or self.shortened
-            self._bill(event)
-        elif type(event) is ContentEnd and type(event.content) is ToolResult:
-            self.results.append(event.content)
+            self.shortened = list(event.compacted) if event.compacted else self.shortened
+            (root or self)._bill(self.start, event)
+        elif type(event) is ContentEnd:
+            if type(event.content) is ToolResult:
+                self.results.append(event.content)
         elif type(event) is ToolStart:
             self.started.add(event.call_id)
+        elif type(event) is ToolWaiting:
+            self.waiting[event.call_id] = event
+        elif type(event) is ToolEvent:
+            if event.call_id not in self.sub_agents:
+                self.sub_agents[event.call_id] = RunState([] if self.is_log else None, is_log=self.is_log)
+            self.sub_agents[event.call_id].feed(event.event, root or self)
+        elif type(event) is UserInput:
+            self.inputs.append(event.message)
         elif type(event) is LoopEnd and event.transcript:
             self._close_turn()
-            self.earlier = event.transcript
+            self.earlier, self.shortened = list(event.transcript), list(event.compacted) or None
 
     @property
     def transcript(self) -> Transcript:
-        return (self.earlier or Transcript()) + self.turn
+        return Transcript(tuple(self._add_turn(list(self.earlier or ()))))
 
     @property
     def compacted(self) -> Transcript:
         """The conversation to send next."""
-        return self.shortened + self.turn if self.shortened else self.transcript
-
-    @property
-    def turn(self) -> list[Message]:
-        """The latest answer and its tool results. An abandoned or empty step, or a compaction, has none."""
-        end, results = self.end, list(self.results)
-        if not end or (end.retrying and not results) or end.purpose != "answer" or not end.message.content:
-            return []
-        if (
-            results or self.started or end.status != "completed"
-        ):  # or else the caller may yet answer the calls
-            answered = {result.call_id for result in results}
-            results += [
-                ToolResult(call.id, call.error or UNKNOWN_OUTCOME, call.name, is_error=True)
-                for call in end.message.tool_calls
-                if call.id not in answered
-            ]
-        return [end.message, Message.tool(*results)] if results else [end.message]
+        return Transcript(tuple(self._add_turn(list(self.shortened or self.earlier or ()))))
 
     def total_cost(self, price: Callable[[Bill], Cost | None]) -> Cost | None:
         """Steps are priced only now, because the price list is slow to load."""
         while self.unpriced:
-            self._add(price(self.unpriced.pop()))
+            self._add_cost(price(self.unpriced.pop()))
         return self.cost
 
-    def _bill(self, end: StepEnd) -> None:
-        if end.cost:
-            self._add(end.cost)
-        elif usage := billed_usage(self.start, end):
-            self.unpriced.append(Bill(replace(self.start, input=None), usage, end.message.response_model))
+    def _bill(self, start: StepStart, end: StepEnd) -> None:
+        if usage := billed_usage(start, end):
+            self.usage = self.usage + usage if self.usage else usage
+            if end.cost:
+                self._add_cost(end.cost)
+            else:
+                self.unpriced.append(Bill(replace(start, input=None), usage, end.message.response_model))
 
-    def _add(self, cost: Cost | None) -> None:
+    def _add_cost(self, cost: Cost | None) -> None:
         self.cost = self.cost and cost and self.cost + cost
 
     def _close_turn(self) -> None:
-        if self.turn:
-            self.earlier, self.shortened = self.transcript, self.shortened and self.compacted
-        self.end, self.results, self.started = None, [], set()
+        for messages in (self.earlier, self.shortened):
+            if messages is not None:
+                self._add_turn(messages)
+        self.end, self.started, self.results, self.inputs = None, set(), [], []
+        self.waiting, self.sub_agents = {}, {}
+
+    def _add_turn(self, messages: list[Message]) -> list[Message]:
+        """An abandoned or empty step, or a compaction, adds nothing."""
+        end = self.end
+        if end and end.purpose != "compaction" and end.message.content and (self.results or not end.retrying):
+            if end.purpose == "answer":
+                messages.append(end.message)
+            if calls := end.message.tool_calls:
+                self._add_outcomes(messages, calls, end)
+        for message in self.inputs:
+            if message.from_option:  # `system=` replaces the one before it
+                messages[: int(bool(messages) and messages[0].from_option)] = [message]
+            else:
+                messages.append(message)
+        return messages
+
+    def _add_outcomes(self, messages: list[Message], calls: list[ToolCall], end: StepEnd) -> None:
+        """Gives the last answer in `messages` its results, and marks its calls that wait."""
+        if (at := last_answer(messages)) is None:
+            return
+        answer = messages[at]
+        stop = next((to for to in range(at + 1, len(messages)) if messages[to].role != "tool"), len(messages))
+        before = [result for message in messages[at + 1 : stop] for result in message.tool_results]
+        results = {result.call_id: result for result in (*before, *self.results)}
+        waiting = {each.call.id: each for each in answer.waiting}
+        # With no sign that tools were being run, the caller may yet answer the calls itself.
+        left_to_caller = end.status == "completed" and not (self.results or self.started or self.waiting)
+        for call in calls:
+            sub_agent = self.sub_agents.get(call.id)
+            conversation = sub_agent.compacted.messages if sub_agent else ()
+            if call.id in results:
+                waiting.pop(call.id, None)
+            elif event := self.waiting.get(call.id):
+                earlier = waiting[call.id].messages if call.id in waiting else ()
+                waiting[call.id] = WaitingCall(event.call, event.reason, conversation or earlier)
+            elif self.is_log and call.id in self.started:
+                waiting[call.id] = WaitingCall(call, "recovery", conversation)
+            elif self.is_log:
+                waiting.setdefault(call.id, WaitingCall(call, "start"))
+            elif end.purpose == "resume" or not left_to_caller:
+                waiting.pop(call.id, None)
+                results[call.id] = ToolResult(
+                    call.id, call.error or UNKNOWN_OUTCOME, call.name, is_error=True
+                )
+        if waiting or answer.waiting:
+            messages[at] = replace(answer, waiting=tuple(waiting.values()))
+        if results:
+            in_order = [results.pop(call.id) for call in answer.tool_calls if call.id in results]
+            messages[at + 1 : stop] = [Message.tool(*in_order, *results.values())]
+
+
+def last_answer(messages: Sequence[Message]) -> int | None:
+    return next((at for at in reversed(range(len(messages))) if messages[at].role == "assistant"), None)
+
+
+def pending_calls(messages: Sequence[Message]) -> tuple[ToolCall, ...]:
+    """The calls that wait for a decision. A sub-agent's has the id "its parent's id/its own"."""
+    at, pending = last_answer(messages), []
+    for each in () if at is None else messages[at].waiting:
+        if each.reason in ("approval", "answer"):
+            pending.append(each.call)
+        pending += [replace(call, id=f"{each.call.id}/{call.id}") for call in pending_calls(each.messages)]
+    return tuple(pending)

@@ -14,6 +14,7 @@ from rxllm.protocol.events import ContentStart, Event, LoopEnd, StepEnd, StepSta
 from rxllm.protocol.fragments import Identity
 from rxllm.protocol.messages import Status
 from rxllm.protocol.parts import TEXT_PARTS
+from rxllm.protocol.run_state import last_answer
 
 _STREAMED_PARTS = (*TEXT_PARTS, "tool-call")
 _CANCELLATIONS = ("cancelled", "budget", "disconnected")
@@ -58,7 +59,7 @@ class StepTracker:
                 self.outcome = event
         elif type(event) is LoopEnd:
             self.loop_ended = True
-            self.outcome = self.outcome and _after_loop(self.outcome, event.reason)
+            self.outcome = self.outcome and _after_loop(self.outcome, event)
         self._pass_on(event)
 
     def flush(self) -> None:
@@ -97,8 +98,13 @@ class StepTracker:
         return Timings(started, monotonic() - started, first and first - started)
 
 
-def _after_loop(end: StepEnd, reason: str) -> StepEnd:
+def _after_loop(end: StepEnd, loop_end: LoopEnd) -> StepEnd:
     """If a loop ended while the model meant to go on, its last step is no finished answer."""
+    reason = loop_end.reason
+    if end.purpose == "resume" and (at := last_answer(loop_end.transcript.messages)) is not None:
+        end = replace(
+            end, message=loop_end.transcript[at]
+        )  # this run asked nothing, so an earlier answer stands
     if end.status != "completed" or reason in (end.reason, "stop", "tool-called"):
         return end
     status: Status = "cancelled" if reason in _CANCELLATIONS else "incomplete"

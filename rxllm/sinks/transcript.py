@@ -23,7 +23,7 @@ class _Transcribing(ResultSink[Transcript]):
 
     def saw(self, event: Event) -> None:
         self._run.feed(event)
-        if self._compacted and type(event) is StepStart and event.purpose == "answer" and event.input:
+        if self._compacted and type(event) is StepStart and event.purpose != "compaction" and event.input:
             self._last_seen = RunState()
         if self._last_seen and type(event) is not LoopEnd:
             self._last_seen.feed(event)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from rxllm.parsing.json_string import raw_offsets, unescape
 from rxllm.protocol.arguments import read_call
+from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import (
     Citation,
@@ -65,10 +66,25 @@ class Redactor:
         return clean.encode(errors="surrogateescape") if isinstance(value, bytes) else clean
 
     def message(self, message: Message) -> Message:
-        """The message itself if nothing in it matches: later operators know a message by its identity."""
-        content = tuple(map(self.part, message.content))
-        clean = replace(message, content=content, sections=self.value(message.sections))
-        return message if clean == message else clean
+        return replace(
+            message,
+            content=tuple(map(self.part, message.content)),
+            sections=self.value(message.sections),
+            name=self.optional(message.name),
+            error=self.error(message.error),
+            waiting=tuple(
+                replace(
+                    each, call=self.whole_call(each.call), messages=tuple(map(self.message, each.messages))
+                )
+                for each in message.waiting
+            ),
+        )
+
+    def error(self, error: ErrorInfo | None) -> ErrorInfo | None:
+        return error and replace(error, message=self.text(error.message), code=self.optional(error.code))
+
+    def whole_call(self, call: ToolCall) -> ToolCall:
+        return replace(self.call(call), provider_data=self.value(call.provider_data))
 
     def part(self, part: Part) -> Part:
         match part:

@@ -8,7 +8,15 @@ from typing import Any, ClassVar
 import msgspec
 
 from rxllm.parsing.machine import Machine
-from rxllm.protocol.events import Event, StepEnd, StepStart, ToolProgress
+from rxllm.protocol.events import (
+    Event,
+    StepEnd,
+    StepStart,
+    TextDelta,
+    ToolProgress,
+    innermost,
+    with_innermost,
+)
 from rxllm.protocol.json import dumps
 from rxllm.protocol.parts import File, Image
 from rxllm.wires.history import base64_of, known_media_type
@@ -34,8 +42,8 @@ class EventEncoder(Encoder):
     terminal = b"event: done\ndata: [DONE]\n"
 
     def feed(self, event: Event) -> None:
-        if type(event) is ToolProgress:
-            event = ToolProgress(event.call_id, json_value(event.value))
+        if type(event) is not TextDelta and type(inner := innermost(event)[1]) is ToolProgress:
+            event = with_innermost(event, ToolProgress(inner.call_id, json_value(inner.value)))
         self.emit(dumps(event))
 
 

@@ -11,6 +11,7 @@ from rxllm.protocol.events import (
     ContentEnd,
     ContentStart,
     Event,
+    Labelled,
     LoopEnd,
     Raw,
     ReasoningDelta,
@@ -19,14 +20,19 @@ from rxllm.protocol.events import (
     StepStart,
     TextDelta,
     ToolCallDelta,
+    ToolEnd,
+    ToolEvent,
     ToolProgress,
     ToolStart,
+    ToolWaiting,
     UsageUpdate,
+    UserInput,
 )
+from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import Part, ProviderPart, ToolResult
 from rxllm.protocol.transcript import Transcript
 
-Private = Literal["input", "transcript", "raw", "errors", "compaction"]
+Private = Literal["input", "transcript", "raw", "errors", "compaction", "steering"]
 
 TOOL_FAILED = "The tool failed."
 _NEUTRAL: dict[ErrorKind, str] = {
@@ -59,6 +65,7 @@ class PrivacyFilter(Machine[Event, Event]):
         super().__init__()
         self._reveal = reveal
         self._in_summary = False
+        self._sub_agents: dict[str, PrivacyFilter] = {}
 
     def feed(self, event: Event) -> None:
         if type(event) is TextDelta and not self._in_summary:
@@ -70,7 +77,9 @@ class PrivacyFilter(Machine[Event, Event]):
         reveal = self._reveal
         if isinstance(event, StepStart):
             self._in_summary = event.purpose == "compaction" and "compaction" not in reveal
-            return event if "input" in reveal else replace(event, input=None)
+            return replace(
+                event, input=self._history(event.input) if event.input and "input" in reveal else None
+            )
         if isinstance(event, StepEnd):
             return self.step_end(event)
         if self._in_summary:
@@ -80,14 +89,21 @@ class PrivacyFilter(Machine[Event, Event]):
                 return event if "raw" in reveal else None
             case ContentEnd():
                 return ContentEnd(event.index, self._part(event.content))
+            case ToolEvent():
+                inner = self._sub_agent(event.call_id)._public(event.event)
+                return inner and ToolEvent(event.call_id, inner)
+            case ToolProgress():
+                return ToolProgress(event.call_id, self._sub_agent(event.call_id)._progress(event.value))
+            case ToolEnd():
+                self._sub_agents.pop(event.call_id, None)
+                return replace(event, error=TOOL_FAILED) if event.error and "errors" not in reveal else event
+            case UserInput():
+                return event if "steering" in reveal else UserInput(Message("user"))
             case LoopEnd():
-                detail = event.detail if "errors" in reveal else None
-                return LoopEnd(
-                    event.reason, detail, event.transcript if "transcript" in reveal else Transcript()
-                )
+                return self._loop_end(event)
             case TextDelta() | ReasoningDelta() | RefusalDelta() | ToolCallDelta():
                 return event
-            case ContentStart() | UsageUpdate() | ToolStart() | ToolProgress():
+            case ContentStart() | UsageUpdate() | ToolStart() | ToolWaiting():
                 return event
         _not_an_event(event)
 
@@ -100,6 +116,39 @@ class PrivacyFilter(Machine[Event, Event]):
         message = replace(end.message, content=content, fingerprint=fingerprint)
         compacted = end.compacted if self._reveal >= {"transcript", "compaction"} else None
         return replace(end, message=message, error=error, compacted=compacted)
+
+    def _loop_end(self, end: LoopEnd) -> LoopEnd:
+        reveal = self._reveal
+        return LoopEnd(
+            end.reason,
+            end.detail if "errors" in reveal else None,
+            self._history(end.transcript) if "transcript" in reveal else Transcript(),
+            self._history(end.compacted) if reveal >= {"transcript", "compaction"} else Transcript(),
+            end.pending,
+            end.undelivered if "steering" in reveal else (),
+            end.total_cost,
+            end.usage,
+        )
+
+    def _history(self, transcript: Transcript) -> Transcript:
+        if "errors" in self._reveal:
+            return transcript
+        return Transcript(tuple(replace(m, error=neutral(m.error)) if m.error else m for m in transcript))
+
+    def _sub_agent(self, call_id: str) -> "PrivacyFilter":
+        return self._sub_agents.get(call_id) or self._sub_agents.setdefault(
+            call_id, PrivacyFilter(self._reveal)
+        )
+
+    def _progress(self, value: object) -> object:
+        """A tool may run a stream of its own and yield the events, alone or inside other values."""
+        if isinstance(value, Event):
+            return self._public(value)
+        if isinstance(value, Labelled):
+            return {"label": value.label, "event": self._sub_agent(value.label)._progress(value.event)}
+        if isinstance(value, dict):
+            return {key: self._progress(item) for key, item in value.items()}
+        return [self._progress(item) for item in value] if isinstance(value, list | tuple) else value
 
     def _part(self, part: Part) -> Part:
         if type(part) is ToolResult and part.is_error and "errors" not in self._reveal:

@@ -99,7 +99,7 @@ def _price(bill: Bill) -> Cost | None:
 class _Loop(Producer[Event]):
     def __init__(self, recipe: _Recipe, input: Transcript) -> None:
         self._recipe = recipe
-        self._state = RunState(input)
+        self._state = RunState(list(input))
         self._memory = ToolMemory()
         self._preparing: asyncio.Task[object] | None = None
         self._may_overflow = False  # whether an overflow now would be answered by compacting
