@@ -6,6 +6,7 @@ Importing it takes a few hundred milliseconds, so callers on a loop wait for `lo
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache, lru_cache
+from time import time
 from typing import TYPE_CHECKING, Any
 
 from rxllm.catalog.models import default_models
@@ -14,6 +15,24 @@ from rxllm.protocol.usage import Rates
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
     from genai_prices.types import ModelInfo, Provider
+
+# Our name for each rate, and genai-prices'. A "kcount" is the price of a thousand.
+_PRICE_KEYS = {
+    "input": "input_mtok",
+    "output": "output_mtok",
+    "cache_read": "cache_read_mtok",
+    "cache_write": "cache_write_mtok",
+    "cache_write_1h": "cache_write_1h_mtok",
+    "input_audio": "input_audio_mtok",
+    "cache_read_audio": "cache_audio_read_mtok",
+    "output_audio": "output_audio_mtok",
+    "output_image": "output_image_mtok",
+    "request": "requests_kcount",
+    "web_search": "web_searches_kcount",
+    "file_search": "storage_searches_kcount",
+}
+# genai-prices files "priority" under the first of these, Claude's "fast" under the second, and "batch" last.
+_TIER_KEYS = ("service_tier", "speed", "processing")
 
 
 @cache
@@ -32,36 +51,41 @@ def context_window(provider: str | None, *model_ids: str | None) -> int | None:
     return info.context_window if info else None
 
 
-def rates(provider: str | None, *model_ids: str | None, input_tokens: int = 0) -> Rates | None:
-    """Today's rates for the first id that is known, in the tier that `input_tokens` falls in."""
+def rates(provider: str | None, *model_ids: str | None, service_tier: str | None = None) -> Rates | None:
+    """The current rates of the first id that is known. They name `service_tier` only if it has a price."""
+    # Some prices change with the date or the time of day, but never within a minute.
+    return _rates_at(int(time() // 60), provider, model_ids, service_tier)
+
+
+@lru_cache(maxsize=1024)
+def _rates_at(
+    minute: int, provider: str | None, model_ids: tuple[str | None, ...], service_tier: str | None
+) -> Rates | None:
     info = _find(provider, *model_ids)
     if info is None:
         return None
-    price = vars(info.get_prices(datetime.now(UTC)))
-    if not any(price.values()):  # how genai-prices lists a free model
-        return Rates(input=Decimal(0), output=Decimal(0))
-    input, output, read, write, write_1h, requests = (
-        _in_tier(price.get(key), input_tokens)
-        for key in (
-            "input_mtok",
-            "output_mtok",
-            "cache_read_mtok",
-            "cache_write_mtok",
-            "cache_write_1h_mtok",
-            "requests_kcount",
-        )
-    )
-    if input is None or output is None:
+    now = datetime.fromtimestamp(minute * 60, UTC)
+    standard = vars(info.get_prices(now))
+    listed = vars(info.get_prices(now, dict.fromkeys(_TIER_KEYS, service_tier))) if service_tier else standard
+    if not any(listed.values()):  # how genai-prices lists a free model
+        return Rates(input=0, output=0)
+    if listed.get("input_mtok") is None or listed.get("output_mtok") is None:
         return None
-    request = requests and requests / 1000
-    return Rates(
-        input=input,
-        output=output,
-        cache_read=read,
-        cache_write=write,
-        cache_write_1h=write_1h,
-        request=request,
-    )
+    priced_tier = None if listed == standard else service_tier
+    sizes = {tier.start for price in listed.values() for tier in getattr(price, "tiers", ())}
+    tiers = [
+        Rates(**_prices(listed, size + 1), above=size, service_tier=priced_tier) for size in sizes if size
+    ]
+    return Rates(**_prices(listed, 1), tiers=tiers, service_tier=priced_tier)
+
+
+def _prices(listed: dict[str, Any], input_tokens: int) -> dict[str, Any]:
+    """The arguments of `Rates`, for a request of this size."""
+    prices = {}
+    for name, key in _PRICE_KEYS.items():
+        if (price := _in_tier(listed.get(key), input_tokens)) is not None:
+            prices[name] = price / 1000 if key.endswith("_kcount") else price
+    return prices
 
 
 def _in_tier(price: Any, input_tokens: int) -> Decimal | None:

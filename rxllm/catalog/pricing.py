@@ -1,6 +1,10 @@
 """The cost and the context window of a step: the user's own figures, or else the price list's."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import add
+
+from msgspec.structs import asdict, replace
 
 from rxllm.catalog import prices
 from rxllm.protocol.events import StepStart
@@ -22,21 +26,44 @@ def own_rates(start: StepStart, given: OwnRates) -> Rates | None:
 def cost_of(
     usage: Usage, start: StepStart, given: OwnRates, response_model: str | None = None
 ) -> Cost | None:
-    """`None` if the price is unknown."""
-    rates = own_rates(start, given) or prices.rates(
-        start.price_id or start.provider,
-        response_model,
-        model_id(start),
-        input_tokens=usage.input_tokens or 0,
-    )
-    computed = rates.cost(usage) if rates else None
-    if usage.reported_cost is None or usage.estimated:
-        return computed or (
-            None if usage.reported_cost is None else Cost(total=usage.reported_cost, estimated=True)
-        )
+    """The cost that the provider reported, or else the cost at the rates. `None` if neither is known."""
+    computed = _at_rates(usage, start, given, response_model)
+    reported = usage.reported_cost
+    if reported is None:
+        return computed
+    if usage.estimated:  # the report came before the end, so it is only a floor
+        return computed if computed and computed.total >= reported else Cost(total=reported, estimated=True)
     # Parts that do not add up to what the provider charged would be wrong.
-    agrees = computed is not None and computed.total == usage.reported_cost
-    return computed if agrees else Cost(total=usage.reported_cost)
+    if computed and computed.total == reported:
+        return replace(computed, estimated=False)
+    return Cost(total=reported)
+
+
+def _at_rates(usage: Usage, start: StepStart, given: OwnRates, response_model: str | None) -> Cost | None:
+    rates = own_rates(start, given) or prices.rates(
+        start.price_id or start.provider, response_model, model_id(start), service_tier=usage.service_tier
+    )
+    if rates is None:
+        return None
+    if not usage.advisors:
+        return rates.cost(usage)
+    cost = rates.cost(_without_advisors(usage))
+    for advisor in usage.advisors:
+        name = f"{start.provider}/{advisor.model}" if start.provider else advisor.model
+        # The rates of a `Model` are for that model alone.
+        known = _at_rates(advisor, replace(start, model=name, rates=None), given, None)
+        cost += known or rates.cost(replace(advisor, estimated=True))
+    return cost
+
+
+def _without_advisors(usage: Usage) -> Usage:
+    shared = asdict(reduce(add, usage.advisors))
+    own = {
+        name: max((getattr(usage, name) or 0) - count, 0)
+        for name, count in shared.items()
+        if count and name.endswith("_tokens")
+    }
+    return replace(usage, **own)
 
 
 def context_window_of(start: StepStart, response_model: str | None = None) -> int | None:

@@ -1,13 +1,13 @@
 """List the providers and which keys are set, or the models that match a filter, with windows and prices."""
 
 from argparse import ArgumentParser, Namespace
-from decimal import Decimal
 
 from rxllm.catalog import prices
 from rxllm.catalog.model import Model, Provider
 from rxllm.catalog.models import default_models
 from rxllm.catalog.urls import from_environment
 from rxllm.protocol.errors import unknown_name
+from rxllm.protocol.usage import Dollars, dollars
 
 Row = tuple[str, ...]
 
@@ -53,7 +53,8 @@ def _model_row(provider: str, id: str) -> Row:
     return f"{provider}/{id}", f"{window:,}" if window else "?", *costs
 
 
-def _dollars(amount: Decimal) -> str:
+def _dollars(rate: Dollars) -> str:
+    amount = dollars(rate)
     return f"{amount:.2f}" if amount == round(amount, 2) else f"{round(amount, 4).normalize():f}"
 
 

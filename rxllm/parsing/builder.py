@@ -6,7 +6,7 @@ from time import monotonic
 from msgspec.structs import replace
 
 from rxllm.parsing.machine import Machine
-from rxllm.protocol.errors import TRUNCATED, MisuseError
+from rxllm.protocol.errors import TRUNCATED, ErrorInfo, MisuseError
 from rxllm.protocol.events import (
     TEXT_DELTAS,
     ContentEnd,
@@ -34,8 +34,21 @@ from rxllm.protocol.fragments import (
     WholePart,
 )
 from rxllm.protocol.messages import Message, Status
-from rxllm.protocol.parts import TEXT_PARTS, Citation, Part, Reasoning, Refusal, Text, TextKind, ToolCall
+from rxllm.protocol.parts import (
+    TEXT_PARTS,
+    Citation,
+    Part,
+    ProviderPart,
+    Reasoning,
+    Refusal,
+    Text,
+    TextKind,
+    ToolCall,
+)
 from rxllm.protocol.usage import Usage
+
+_CALL_LOST = ErrorInfo("invalid-response", "The model stopped to call a tool, but no call arrived.", True)
+_CONNECTION_ERRORS = ("truncated-stream", "network", "timeout")
 
 
 class _OpenText:
@@ -181,9 +194,11 @@ class StepBuilder(Machine[Fragment, Event]):
         for key in list(self._texts):
             self._close_text(key)
         content = tuple(self._parts[index] for index in sorted(self._parts))
+        if self._lost_its_call(end, content):
+            end = End(_CALL_LOST)
         status, reason = self._outcome(end, content)
         usage = self._usage
-        if usage and status in ("failed", "cancelled") and not self._finish:
+        if usage and not self._has_final_usage(end):
             usage = replace(usage, estimated=True)
         opening, identity = self._opening or StepStart(), self._identity
         message = Message(
@@ -204,13 +219,25 @@ class StepBuilder(Machine[Fragment, Event]):
         self.emit(self._amend(event) if self._amend else event)
         self.done()
 
+    def _lost_its_call(self, end: End, content: tuple[Part, ...]) -> bool:
+        if end.error or end.cancelled is not None or not self._finish or self._finish.reason != "tool-calls":
+            return False
+        # A provider part may be a kind of call that we do not know.
+        return not any(isinstance(part, ToolCall) or _may_be_a_call(part) for part in content)
+
+    def _has_final_usage(self, end: End) -> bool:
+        if self._finish is None:
+            return end.error is None and end.cancelled is None
+        # A connection error after a finish signal stands only if the wire expected another round.
+        return self._finish.failed or end.error is None or end.error.kind not in _CONNECTION_ERRORS
+
     def _outcome(self, end: End, content: tuple[Part, ...]) -> tuple[Status, str | None]:
         if end.error:
             return "failed", None
         if end.cancelled is not None:
             return "cancelled", end.cancelled
         reason = (self._finish.reason if self._finish else None) or "stop"
-        if reason in ("length", "content-filter"):
+        if self._finish and self._finish.cuts_short:
             return "incomplete", reason
         if reason == "stop" and any(isinstance(part, ToolCall) for part in content):
             return "completed", "tool-calls"
@@ -233,3 +260,7 @@ class StepBuilder(Machine[Fragment, Event]):
         return Timings(
             started, now - started, first - started, tokens / max(now - started, 1e-9) if tokens else None
         )
+
+
+def _may_be_a_call(part: Part) -> bool:
+    return isinstance(part, ProviderPart) and part.kind != "reasoning_details"

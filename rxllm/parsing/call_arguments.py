@@ -4,11 +4,10 @@ import re
 from itertools import pairwise
 
 from rxllm.protocol.arguments import read_call
-from rxllm.protocol.json import STRING
+from rxllm.protocol.json import split_objects
 from rxllm.protocol.parts import ToolCall
 
 _MARK = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)
-_STRING_OR_BRACE = re.compile(STRING.pattern + "|[{}]", re.DOTALL)
 
 
 class CallArguments:
@@ -75,7 +74,7 @@ class CallArguments:
         ):  # or sent again whole
             versions = [pieces[-1]]
         else:
-            versions = _objects(call.arguments_text.removeprefix("null"))
+            versions = split_objects(call.arguments_text.removeprefix("null"))
         calls = [read_call(id, name, version, max_depth) for version in versions]
         real = [each for each in calls if each.arguments != {}] or calls
         if (
@@ -91,14 +90,3 @@ def is_whole(text: str) -> bool:
     arguments = CallArguments()
     arguments.pieces.append(text)
     return arguments.whole
-
-
-def _objects(text: str) -> list[str]:
-    """Cuts `{...}{...}` apart. Whatever is left over is the last item."""
-    objects, depth, start = [], 0, 0
-    for mark in _STRING_OR_BRACE.finditer(text):
-        depth += (mark[0] == "{") - (mark[0] == "}")
-        if not depth and mark[0] == "}":
-            objects.append(text[start : mark.end()])
-            start = mark.end()
-    return [*objects, text[start:]] if text[start:].strip() else objects

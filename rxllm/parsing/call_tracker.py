@@ -6,13 +6,15 @@ tells "no arguments" from "out of tokens".
 """
 
 from collections import deque
+from collections.abc import Iterable, Mapping
 from hashlib import blake2b
+from types import MappingProxyType
 
 from msgspec.structs import replace
 
 from rxllm.parsing.call_routing import CallRouter, TrackedCall
 from rxllm.parsing.machine import Machine
-from rxllm.protocol.errors import TRUNCATED, ErrorInfo
+from rxllm.protocol.errors import TRUNCATED
 from rxllm.protocol.fragments import (
     CallEnd,
     CallFragment,
@@ -40,16 +42,26 @@ def made_up_id(seed: str) -> str:
 
 
 class CallTracker(Machine[Fragment, Fragment]):
-    def __init__(self, max_depth: int = DEFAULT_LIMITS.json_depth) -> None:
+    """Identifies the calls of one step.
+
+    Args:
+        max_depth: How deeply arguments may nest.
+        tools: The name of each tool as it was sent to the provider, and the name that it was declared with.
+            Calls are reported under the second. The names also tell two calls with no ids apart.
+    """
+
+    def __init__(
+        self, max_depth: int = DEFAULT_LIMITS.json_depth, tools: Mapping[str, str] = MappingProxyType({})
+    ) -> None:
         super().__init__()
         self._max_depth = max_depth
-        self._router = CallRouter()
+        self._router = CallRouter(tools)
         self._streaming: dict[int | None, TrackedCall] = {}  # announced, open and alone at its index
         self._held: deque[TrackedCall] = deque()  # calls that wait for an id, and those that came after them
-        self._unsettled: list[TrackedCall] = []
+        self._unsettled: dict[TrackedCall, None] = {}  # an ordered set
         self._ids: set[str] = set()
         self._response_id = ""
-        self._cut_short = False
+        self._cut_short = self._voided = False
 
     def feed(self, item: Fragment) -> None:
         if (type(item) is Piece and not self._held) or type(item) is UsageReport:
@@ -70,6 +82,7 @@ class CallTracker(Machine[Fragment, Fragment]):
                 self._release()
             elif type(item) is Finish:
                 self._cut_short = self._cut_short or item.cuts_short
+                self._voided = self._voided or item.voids_calls
                 self._settle_sound(self._unsettled)
             self.emit(item)
 
@@ -89,7 +102,7 @@ class CallTracker(Machine[Fragment, Fragment]):
                 candidate.ambiguous = True
             return
         if not call.fragments:
-            self._unsettled.append(call)
+            self._unsettled[call] = None
             self._streaming.pop(call.index, None)
         call.fragments += 1
         if fragment.provider_data:
@@ -118,13 +131,15 @@ class CallTracker(Machine[Fragment, Fragment]):
         while not call.id or call.id in self._ids:
             call.id = made_up_id(f"{self._response_id}/{len(self._ids)}/{call.name}/{call.id}")
         self._ids.add(call.id)
-        if call.index is not None and self._router.by_index[call.index] == [call]:
+        if call.index is not None and len(self._router.by_index[call.index]) == 1:
             self._streaming[call.index] = call
         for piece in call.arguments.pieces or [""]:
             self.emit(CallPiece(call.id, piece, call.name))
 
-    def _settle_sound(self, calls: list[TrackedCall]) -> None:
+    def _settle_sound(self, calls: Iterable[TrackedCall]) -> None:
         self._release()
+        if self._voided:
+            return
         for call in list(calls):
             ready = call.id and call.name and not call.settled and call.arguments.may_be_whole
             if ready and (part := self._read(call)).arguments:
@@ -132,11 +147,10 @@ class CallTracker(Machine[Fragment, Fragment]):
 
     def _end(self, end: End) -> None:
         self._release()
-        interrupted = end.error is not None or end.cancelled is not None
+        interrupted = end.error is not None or end.cancelled is not None or self._voided
         calls = [call for call in self._unsettled if call.id or not self._is_noise(call)]
-        if not interrupted and not all(call.name for call in calls):
-            end = End(ErrorInfo("invalid-response", "The server sent a tool call with no name."))
-            self._cut_short = True  # its arguments may be those that another call lacks
+        # Arguments that came with neither a name nor an id may be those that another call lacks.
+        stray_arguments = any(not call.wire_name and not call.wire_id for call in calls)
         for call in calls:
             if not call.id:
                 self._announce(call)
@@ -145,6 +159,8 @@ class CallTracker(Machine[Fragment, Fragment]):
                 part = _invalid(part, "The call has no name.")
             elif interrupted or (self._cut_short and not part.arguments):
                 part = _invalid(part, CUT_OFF)
+            elif stray_arguments and call.arguments.blank:
+                part = _invalid(part, _AMBIGUOUS)
             self._settle(call, part)
         self.emit(end)
         self.done()
@@ -169,7 +185,7 @@ class CallTracker(Machine[Fragment, Fragment]):
 
     def _settle(self, call: TrackedCall, part: ToolCall) -> None:
         call.settled = replace(part, provider_data=call.provider_data)
-        self._unsettled.remove(call)
+        del self._unsettled[call]
         self._streaming.pop(call.index, None)
         self.emit(CallEnd(call.settled, call.index))
 

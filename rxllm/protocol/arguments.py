@@ -1,7 +1,7 @@
 """The final parse of a tool call's arguments.
 
-Two slips of models are repaired: a raw control character in a string, and a backslash that starts no
-escape, as in "C:\\src". Nothing that was cut off is ever closed.
+Three slips are repaired: a raw control character in a string, a backslash that starts no escape, as in
+"C:\\src", and an object that was encoded twice. Nothing that was cut off is ever closed.
 """
 
 import re
@@ -22,6 +22,9 @@ def read_call(id: str, name: str, text: str, max_depth: int = 200) -> ToolCall:
         value = parse_leniently(text, max_depth) if text.strip() else None
     except JsonError as error:
         return ToolCall(id, name, None, text, f"The arguments are not valid JSON: {error}")
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        inner = read_call(id, name, value, max_depth).arguments
+        value = value if inner is None else inner
     if value is not None and not isinstance(value, dict):
         return ToolCall(id, name, None, text, "The arguments are not a JSON object.")
     return ToolCall(id, name, value or {}, text)

@@ -115,6 +115,12 @@ class Finish(Struct, frozen=True):
 
     reason: str | None
     provider_reason: str | None = None
+    failed: bool = False  # the reason is a failure, and an `End` with its error follows the usage
+
+    @property
+    def voids_calls(self) -> bool:
+        """Whether the provider disowns the calls that are still open, however whole they look."""
+        return self.failed or self.reason == "refusal"
 
     @property
     def cuts_short(self) -> bool:

@@ -14,6 +14,7 @@ import msgspec
 T = TypeVar("T")
 
 STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_STRING_OR_BRACE = re.compile(STRING.pattern + "|[{}]", re.DOTALL)
 _NOT_BRACKET = re.compile(r"[^\[\]{}]+")
 
 
@@ -48,6 +49,17 @@ def loads(text: str, max_depth: int = 200) -> Any:
 
 def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a JSON value")
+
+
+def split_objects(text: str) -> list[str]:
+    """Cuts after each top-level `}`. Whatever is left over is the last item, unless it is blank."""
+    objects, depth, start = [], 0, 0
+    for mark in _STRING_OR_BRACE.finditer(text):
+        depth += (mark[0] == "{") - (mark[0] == "}")
+        if not depth and mark[0] == "}":
+            objects.append(text[start : mark.end()])
+            start = mark.end()
+    return [*objects, text[start:]] if text[start:].strip() else objects
 
 
 def dumps(value: object) -> bytes:

@@ -6,6 +6,7 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
+from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.events import StepEnd, StepStart
 from rxllm.protocol.json import dumps
 from rxllm.protocol.messages import Message
@@ -18,7 +19,19 @@ IMAGE_CHARACTERS = 4800
 
 
 def estimate_tokens(transcript: Input, tools: Iterable[ToolSpec] = ()) -> int:
-    """The size of a conversation: the last reported usage that still holds, plus an estimate of the rest."""
+    """The size of a conversation: the last reported usage that still holds, plus an estimate of the rest.
+
+    Args:
+        transcript: The conversation, in any form that `sources.chat` takes.
+        tools: The tools on offer, which take room too.
+
+    Example:
+        ```python
+        from rxllm import estimate_tokens
+
+        assert estimate_tokens("When is high tide?") == 6
+        ```
+    """
     return _estimate(normalize(transcript).messages, tool_characters(tools))
 
 
@@ -86,10 +99,17 @@ def billed_usage(start: StepStart, end: StepEnd) -> Usage | None:
         return None
     if usage and not usage.estimated and None not in (usage.input_tokens, usage.output_tokens):
         return usage
-    refused = end.error is not None and end.error.kind != "timeout"
-    if refused and not usage and not end.message.content:
+    if end.error and not usage and not end.message.content and not _may_have_begun(end.error):
         return None
     return estimated_usage(start, usage, message_characters(end.message))
+
+
+def _may_have_begun(error: ErrorInfo) -> bool:
+    """Whether the model may have read the input, although nothing came back. A refused request is free."""
+    if error.kind in ("timeout", "truncated-stream"):
+        return True
+    accepted = error.status is not None and 200 <= error.status < 300
+    return accepted and error.kind in ("network", "invalid-response")
 
 
 def estimated_usage(start: StepStart, reported: Usage | None, output_characters: int) -> Usage:

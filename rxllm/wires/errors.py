@@ -12,50 +12,7 @@ from typing import Any
 
 from rxllm.protocol.errors import ErrorInfo, ErrorKind
 from rxllm.protocol.json import JsonError, dumps, loads, well_formed
-
-# These are matched against the error's codes and message, in lower case with "_" as a space.
-_QUOTA = (
-    r"insufficient (quota|balance|credits?|funds)|credit balance is too low"
-    r"|billing (hard limit|not active|error)|exceeded current quota error|arrearage"
-    r"|out of credits|spend(ing)? limit|usage limit reached|payment required|reached your .{0,20}usage limits"
-)
-_RATE = (
-    r"rate ?-?limit|too many requests|throttl|resource exhausted|quota ?exceeded"
-    r"|(tokens|requests) per (min|hour|day)|exceeded your current quota|too many tokens, please wait"
-)
-_OVERFLOW = (
-    r"context (length|window|size) (has been )?exceeded|exceed context size|maximum (context|prompt) length"
-    r"|exceed(s|ed)? (the |this )?(model's |model |available |maximum |max )*"
-    r"(context|input length|prompt length)"
-    r"|(prompt|input) (is )?too long|input token count.{0,40}exceeds"
-    r"|too many (input )?tokens(?!: max tokens must)"  # which is Cohere on the output limit
-    r"|(longer|greater|larger) than the (model's |maximum |max )*(context|model) (length|window)"
-    r"|reduce the length of the (messages|prompt)|exceeded (model )?token limit"
-    r"|context window exceeds|too large for model|prompt token count.{0,40}exceeds"
-    r"|range of input length|input length.{0,40}exceeds|prompt exceeds max"
-    r"|inputs` (tokens \+ `max new tokens|must have less than)|input tokens exceed"
-    r"|context the overflows|model max prompt tokens exceeded|tokens limit reached"
-    r"|configured context size is|token limit exceeded|context length is only"
-)
-_AUTH = (
-    r"authentication ?(error|fail)|permission (error|denied)|unauthenticated|unauthori[sz]ed|accessdenied"
-    r"|(invalid|incorrect|missing) (x-)?api[ -]?key|api key (is )?(invalid|not valid|expired|not found)"
-    r"|unrecognizedclient|expiredtoken"
-)
-_NOT_FOUND = (
-    r"not found error|(^|; )not found ;|(invalid|unknown) model|resourcenotfound|model identifier is invalid"
-    r"|model.{0,80}(not found|not exist)|not a valid model|model decommissioned"
-)
-_OVERLOADED = (
-    r"overloaded|service ?unavailable|\bunavailable\b|(at|over) capacity|modelnotready|server (is )?busy"
-)
-_INVALID = (
-    r"invalid[ -](request|argument|prompt|image|base64)|bad ?request|validation ?(exception|error)"
-    r"|failed precondition|content (filter|policy)|(request|image|file) too (large|small)"
-)
-_TIMEOUT = r"timeout|timed out|deadline exceeded"
-# OpenAI, when one request is more than the whole allowance for a minute.
-_NEVER_FITS = r"request too large"
+from rxllm.wires import error_words
 
 _BY_STATUS: dict[int | None, ErrorKind] = {
     401: "auth",
@@ -68,7 +25,7 @@ _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-amzn-requestid", "apim-r
 _WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:[\d.]+ ?(?:ms|h|m|s)[a-z]* ?)+)", re.IGNORECASE)
 _QUOTED_NAME = re.compile(r"(?<=function |property )'[\w.-]+'")
 _SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
-_CODE_FIELDS = ("code", "type", "status", "error_type", "__type", "reason")
+_CODE_FIELDS = ("code", "type", "status", "error_type", "error_code", "__type", "reason")
 
 
 def is_error(document: Any) -> bool:
@@ -113,20 +70,26 @@ def classify(document: Any, status: int | None = None, headers: Mapping[str, str
     ]
     stated = [*codes, *(str(layer.get("status_code")) for layer in layers)]
     number = status or next((int(code) for code in stated if re.fullmatch(r"[45]\d\d", code)), None)
-    upstream = [
-        str(layer["metadata"].get("raw", "")) for layer in layers if isinstance(layer.get("metadata"), dict)
-    ]
+    upstream = _upstream_error(layers)
     prose = _QUOTED_NAME.sub("", message)  # a tool may be called 'get_rate_limit'
-    words = " ; ".join(text[:2000] for text in (*codes, prose, *upstream)).lower().replace("_", " ")
+    words = (
+        " ; ".join(text[:2000] for text in (*codes, prose, upstream, *_quotas(layers)))
+        .lower()
+        .replace("_", " ")
+    )
     kind = _kind(number, words)
     if kind == "rate-limit":
-        retryable = number not in (402, 413) and not re.search(f"{_QUOTA}|{_NEVER_FITS}", words)
+        retryable = number not in (402, 413) and not re.search(
+            f"{error_words.EXHAUSTED}|{error_words.NEVER_FITS}", words
+        )
     else:
         retryable = kind in ("overloaded", "timeout", "provider-error") and number != 501
     return ErrorInfo(
         kind,
-        message,
-        retryable=retryable and headers.get("x-should-retry") != "false",
+        message
+        if kind == "rate-limit"
+        else _with_upstream_reason(message, upstream),  # the kind is its reason
+        retryable={"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable),
         retry_after=_retry_after(headers, layers, message),
         status=status,
         request_id=request_id(headers) or _first_text(layers, "request_id"),
@@ -138,27 +101,28 @@ def _kind(status: int | None, words: str) -> ErrorKind:
     if status in _BY_STATUS:
         return _BY_STATUS[status]
     by_words: tuple[tuple[str, ErrorKind], ...] = (
-        (_QUOTA, "rate-limit"),
-        (_RATE, "rate-limit"),
-        (_OVERFLOW, "context-overflow"),
-        (_AUTH, "auth"),
+        (error_words.BAD_GENERATION, "provider-error"),
+        (error_words.EXHAUSTED, "rate-limit"),
+        (error_words.RATE, "rate-limit"),
+        (error_words.OVERFLOW, "context-overflow"),
+        (error_words.AUTH, "auth"),
     )
     for pattern, kind in by_words:
         if re.search(pattern, words):
             return kind
     if status == 403:
         return "auth"
-    if status == 404 or re.search(_NOT_FOUND, words):
+    if status == 404 or re.search(error_words.NOT_FOUND, words):
         return "not-found"
     if status in (408, 504, 522, 524):  # the last two are Cloudflare's
         return "timeout"
     if status and status < 500 and status not in (409, 424):
         return "invalid-request"
-    if status == 503 or re.search(_OVERLOADED, words):
+    if status == 503 or re.search(error_words.OVERLOADED, words):
         return "overloaded"
-    if not status and re.search(_INVALID, words):
+    if not status and re.search(error_words.INVALID, words):
         return "invalid-request"
-    return "timeout" if not status and re.search(_TIMEOUT, words) else "provider-error"
+    return "timeout" if not status and re.search(error_words.TIMEOUT, words) else "provider-error"
 
 
 def _layers(document: Any) -> list[dict[str, Any]]:
@@ -168,9 +132,33 @@ def _layers(document: Any) -> list[dict[str, Any]]:
     if not isinstance(document, dict):
         return []
     details = document.get("details")
-    extra = [each for each in details if isinstance(each, dict)] if isinstance(details, list) else []
+    extra = [each for each in (details if isinstance(details, list) else [details]) if isinstance(each, dict)]
     inner = document.get("error") or document.get("detail") or _minimax_error(document)
     return [*_layers(inner), document, *extra]
+
+
+def _upstream_error(layers: list[dict[str, Any]]) -> str:
+    """OpenRouter says "Provider returned error", and puts what the provider said in `metadata.raw`."""
+    for layer in layers:
+        if isinstance(metadata := layer.get("metadata"), dict) and (raw := metadata.get("raw")):
+            return raw if isinstance(raw, str) else dumps(raw).decode()
+    return ""
+
+
+def _with_upstream_reason(message: str, upstream: str) -> str:
+    try:
+        reason = _message(_layers(well_formed(loads(upstream)))) or excerpt(upstream)
+    except JsonError:
+        reason = excerpt(upstream)
+    return message if reason in message else f"{message.removesuffix('.')}: {reason}"
+
+
+def _quotas(layers: list[dict[str, Any]]) -> list[str]:
+    """Gemini words a daily quota as it does a rate limit. Only the ids of the quotas differ."""
+    violations = (
+        each for layer in layers if isinstance(layer.get("violations"), list) for each in layer["violations"]
+    )
+    return [f"quota id {each.get('quotaId')}" for each in violations if isinstance(each, dict)]
 
 
 def _minimax_error(document: dict[str, Any]) -> dict[str, Any] | None:

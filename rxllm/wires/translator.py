@@ -5,6 +5,7 @@ errors inside HTTP 200, bodies that are not streams, `[DONE]`, and whether the s
 here.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -14,7 +15,7 @@ from rxllm.parsing.machine import Machine
 from rxllm.protocol.errors import TRUNCATED, ErrorInfo, MisuseError
 from rxllm.protocol.events import Raw
 from rxllm.protocol.fragments import End, Finish, Fragment, Frame, Identity
-from rxllm.protocol.json import JsonError, check_depth, loads
+from rxllm.protocol.json import JsonError, check_depth, loads, split_objects
 from rxllm.protocol.limits import DEFAULT_LIMITS
 from rxllm.wires.errors import classify, excerpt, is_error
 from rxllm.wires.surrogates import SurrogateMender
@@ -23,6 +24,7 @@ Payload = TypeVar("Payload")
 
 # What reading JSON of an unexpected shape raises.
 _WRONG_SHAPE = (msgspec.ValidationError, TypeError, LookupError, AttributeError, ValueError, ArithmeticError)
+_DATA_FIELDS = re.compile(r"\A(?:data:\s*)+")
 _KEEP_ALIVES = ("", "ping", "keepalive", "keep-alive", "null")
 
 
@@ -75,6 +77,10 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
         """The provider's finish signal. From here on, a cut connection loses no output."""
         self.finished = True
         self.put(Finish(reason or self.reasons.get(provider_reason or "", provider_reason), provider_reason))
+
+    def finish_failed(self, provider_reason: str) -> None:
+        """A finish signal that is a failure. Put the usage next, because it is billed, and then `fail`."""
+        self.put(Finish(provider_reason, provider_reason, failed=True))
 
     def fail(self, error: Any) -> None:
         """Ends the stream with an `ErrorInfo`, or with the provider's own error in any shape."""
@@ -149,22 +155,30 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
         except JsonError as error:
             if frame.event == "error":
                 self.fail(text)
-            elif (
-                text.startswith('{"') and text.partition("\n")[0].rstrip().endswith("}") and "\n" in text
-            ):  # events with no blank line between them
-                for line in filter(None, text.split("\n")):
-                    if not self._ended:
-                        self._read_frame(Frame(line, frame.event), may_be_cut)
+            elif text.startswith("data:") and not frame.whole_body:  # a proxy wrapped the line again
+                self._read_frame(Frame(_DATA_FIELDS.sub("", text), frame.event), may_be_cut)
+            elif text.startswith(("{", "[")) and len(events := _events_in(text)) > 1:
+                self._read_several(events, frame, may_be_cut)
             elif may_be_cut and text.startswith(("{", "[")) and "deeper" not in str(error):
                 self.end()
-            elif text.startswith("{") or (frame.event in (None, "message") and text not in _KEEP_ALIVES):
+            elif text.startswith("{") or (frame.event in (None, "message") and not _is_keep_alive(text)):
                 self._reject(frame, error)
             return None
+        if frame.whole_body and isinstance(document, list) and not is_error(document):
+            return self._read_several(_events_in(text), frame, may_be_cut=False)
         if not self._mender and ("\\ud" in text or "\\uD" in text):
             self._mender, self._plain = SurrogateMender(), False
         if self._include_raw:
             self.put(Raw(document))
         return self._read_document(document, frame)
+
+    def _read_several(self, events: list[str], frame: Frame, may_be_cut: bool) -> None:
+        """Reads events that came in one piece: one after another, or as a JSON array."""
+        for event in events:
+            if not self._ended:
+                self._read_frame(Frame(event, frame.event), may_be_cut)
+        if frame.whole_body and not self._ended and all(type(each) in (Identity, Raw) for each in self._out):
+            self._reject(frame, ValueError("it has no output"))
 
     def _read_document(self, document: Any, frame: Frame) -> None:
         try:
@@ -187,6 +201,20 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
         self.fail(
             ErrorInfo("invalid-response", f"{what} of the {self.wire} wire ({why}): {excerpt(frame.data)}")
         )
+
+
+def _is_keep_alive(text: str) -> bool:
+    """A proxy may put an SSE comment, which starts with a colon, into a data field."""
+    return text in _KEEP_ALIVES or text.startswith(":")
+
+
+def _events_in(text: str) -> list[str]:
+    """The objects in `text`, and any lines between them that are more than an array's punctuation."""
+    events = []
+    for piece in split_objects(text):
+        before, brace, rest = piece.partition("{")
+        events += [each for each in (*before.split("\n"), brace + rest) if each.strip("[], \t\r")]
+    return events
 
 
 AnyTranslator = Translator[Any]

@@ -2,9 +2,25 @@ from decimal import Decimal
 
 import pytest
 import reactivex
+from msgspec.structs import replace
 
-from rxllm import Cost, ErrorInfo, Message, Rates, StepEnd, StepStart, Usage, sources
+from rxllm import (
+    Cost,
+    ErrorInfo,
+    Message,
+    MisuseError,
+    Rates,
+    StepEnd,
+    StepStart,
+    Usage,
+    event_from_json,
+    event_to_json,
+    sources,
+)
 from rxllm import operators as ops
+from rxllm.pipelines import Pipeline
+from tests.support.bodies import chunk
+from tests.support.server import Answer
 from tests.support.streams import collect, of_type, result
 
 RATES = Rates(input=1, output=2.5)
@@ -72,4 +88,121 @@ def test_a_failed_attempt_counts_by_estimate_and_a_refused_one_not_at_all():
         False,
         145,
         True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "ours", "theirs", "context"),
+    [
+        ("anthropic/claude-haiku-4-5", {"web_searches": 5}, {"web_searches": 5}, None),
+        ("openai/gpt-5.4", {"file_searches": 2}, {"storage_searches": 2}, None),
+        ("google/gemini-2.5-flash-image", {"output_image_tokens": 1290}, None, None),
+        ("openai/gpt-audio", {"input_audio_tokens": 700, "output_audio_tokens": 900}, None, None),
+        (
+            "openai/gpt-realtime",
+            {"input_audio_tokens": 700, "cache_read_tokens": 400, "cache_read_audio_tokens": 300},
+            {"input_audio_tokens": 700, "cache_read_tokens": 400, "cache_audio_read_tokens": 300}
+            | dict.fromkeys(["input_image_tokens", "cache_image_read_tokens"], 0),
+            None,
+        ),
+        ("openai/gpt-5.4", {"service_tier": "priority"}, {}, {"service_tier": "priority"}),
+        ("openai/gpt-5.4", {"service_tier": "flex"}, {}, {"service_tier": "flex"}),
+        ("anthropic/claude-opus-4-8", {"service_tier": "fast"}, {}, {"speed": "fast"}),
+    ],
+)
+@pytest.mark.parametrize("input", [1000, 300_000])
+def test_searches_media_and_service_tiers_agree_with_genai_prices(model, ours, theirs, context, input):
+    import genai_prices
+
+    provider, _, id = model.partition("/")
+    counts = genai_prices.Usage(
+        input_tokens=input, output_tokens=1300, **(ours if theirs is None else theirs)
+    )
+    expected = genai_prices.calc_price(counts, id, provider_id=provider, price_context=context).total_price
+    priced = cost(step(Usage(input, 1300, **ours), model))
+    assert (priced.total, priced.estimated) == (expected, False)
+    assert priced.total != cost(step(Usage(input, 1300), model)).total
+
+
+@pytest.mark.parametrize("rates", [RATES, None])
+@pytest.mark.parametrize(
+    "extra",
+    [{"file_searches": 1}, {"output_audio_tokens": 5}, {"service_tier": "novel"}, {"uncounted": ("shell",)}],
+)
+def test_what_has_no_price_marks_the_cost(extra, rates):
+    priced = cost(step(Usage(100, 10, **extra)), rates)
+    assert (priced.total, priced.estimated) == (cost(step(Usage(100, 10)), rates).total, True)
+    assert not cost(step(Usage(100, 10, reported_cost=priced.total, **extra)), rates).estimated
+
+
+def test_an_advisor_is_priced_as_its_own_model():
+    usage = Usage(3 * 10**6, 0, advisors=(Usage(10**6, 0, model="claude-opus-4-6"),))
+    assert cost(step(usage, "anthropic/claude-haiku-4-5")).total == 2 + 5
+    rates = {"small": RATES, "claude-opus-4-6": Rates(input=10, output=0)}
+    assert cost(step(usage, "mine/small"), rates).total == 2 + 10
+    unknown = cost(step(usage, "mine/small"), {"small": RATES})
+    assert (unknown.total, unknown.estimated) == (3, True)
+
+
+TIERED = Rates(
+    input=1,
+    output=0,
+    request=0.5,
+    tiers=[
+        Rates(above=2 * 10**6, input=3, output=0),
+        Rates(above=10**6, input=2, output=0),
+        Rates(service_tier="priority", input=10, output=0),
+    ],
+)
+
+
+@pytest.mark.parametrize(
+    ("millions", "service_tier", "total", "estimated"),
+    [
+        (1, None, 1.5, False),
+        (2, None, 4.5, False),
+        (3, None, 9.5, False),
+        (3, "priority", 30.5, False),
+        (2, "flex", 4.5, True),
+    ],
+)
+def test_own_rates_with_tiers(millions, service_tier, total, estimated):
+    priced = cost(step(Usage(millions * 10**6, 0, service_tier=service_tier)), TIERED)
+    assert (priced.total, priced.estimated) == (total, estimated)
+
+
+def test_tiers_survive_a_spec_and_json():
+    pipeline = Pipeline(ops.accumulate_cost(TIERED))
+    loaded = Pipeline.from_dict(pipeline.to_dict())
+    assert result(step(Usage(3 * 10**6, 0)).pipe(loaded)).cost.total == 9.5
+    for event in collect(step(Usage(1, 1, advisors=(Usage(1, model="wise"),)))) + [StepStart(rates=TIERED)]:
+        assert event_from_json(event_to_json(event)) == event
+
+
+@pytest.mark.parametrize(
+    "given", [{"input": -1}, {"input": float("nan")}, {"input": None}, {"input": "free"}, {"tiers": [RATES]}]
+)
+def test_senseless_rates_are_refused(given):
+    with pytest.raises(MisuseError, match=r"input|tier"):
+        Rates(**{"input": 1, "output": 1} | given)
+
+
+def test_sums_and_updates_keep_what_is_billed():
+    advisor = Usage(1, 1, model="wise")
+    first = Usage(5, 1, web_searches=2, service_tier="flex", uncounted=("shell",), advisors=(advisor,))
+    assert first + first == Usage(
+        10, 2, web_searches=4, service_tier="flex", uncounted=("shell",), advisors=(advisor, advisor)
+    )
+    assert (first + Usage(1, 1)).service_tier is None
+    assert first.updated(Usage(output_tokens=9)) == replace(first, output_tokens=9)
+
+
+@pytest.mark.parametrize(("status", "then", "total"), [(200, "reset", 20), (200, "end", 20), (503, "end", 0)])
+def test_a_request_that_was_accepted_and_then_cut_is_estimated(server, status, then, total):
+    server.answer(Answer([chunk(role="assistant"), 0.02], status, then=then))
+    end = result(sources.chat(server.model(rates=RATES), "y" * 70, max_retries=0).pipe(ops.accumulate_cost()))
+    assert (end.status, end.total_cost.total * 10**6, end.total_cost.estimated) == (
+        "failed",
+        total,
+        bool(total),
     )

@@ -7,6 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rxllm.parsing.builder import StepBuilder
+from rxllm.parsing.call_tracker import CallTracker
+from rxllm.protocol.fragments import CallFragment, End, Finish
 from tests.support.bodies import DONE, call, chunk
 from tests.support.streams import collect, decoding, of_type, result
 
@@ -101,6 +104,10 @@ CASES = {
     "sent whole after a part": ([(0, "a", "f", '{"x"'), (0, N, N, ":1"), (0, N, N, X)], [A]),
     "sent again, renumbered": ([(0, "a", "f", X), (1, "b", "g", Y), (0, "b", "g", Y)], [A, B]),
     "id changes to the last": ([(0, "a", "f", '{"x"'), (0, "p", "f", ":1}"), (0, "q", "f", "")], [A]),
+    "id a number": ([(0, 417, "f", '{"x"'), (0, 417, N, ":1}")], [("417", "f", x)]),
+    "name with a special token": ([(0, "a", "f<|channel|>commentary", X)], [A]),
+    "arguments encoded twice": ([(0, "a", "f", json.dumps(X))], [A]),
+    "arguments a string": ([(0, "a", "f", json.dumps('{"x"'))], [("a", "f", None)]),
     "id of spaces": ([(0, " ", "f", ""), (0, "a", N, X)], [A]),
     "a blank fragment": ([(0, N, N, ""), (0, "a", "f", X), (1, "", "", "")], [A]),
 }
@@ -117,9 +124,12 @@ def test_calls_are_identified(fragments, expected):
     assert calls_in(*(call(*fragment) for fragment in fragments), chunk("tool_calls"), DONE) == expected
 
 
-def test_a_call_with_no_name_fails_the_step():
-    end = result(decoding(call(0, "a", None, X) + chunk("tool_calls") + DONE))
-    assert (end.error.kind, end.message.tool_calls[0].arguments) == ("invalid-response", None)
+@pytest.mark.parametrize(("arguments", "parsed"), [(X, x), ("", {})])
+def test_a_call_with_no_name_is_invalid_alone(arguments, parsed):
+    end = result(decoding(call(0, "a", "f", arguments) + call(1, "b", None, Y) + chunk("tool_calls") + DONE))
+    sibling, nameless = end.message.tool_calls
+    assert (end.status, end.reason, sibling.arguments) == ("completed", "tool-calls", parsed)
+    assert (nameless.arguments, nameless.error) == (None, "The call has no name.")
 
 
 @pytest.mark.parametrize("arguments", ["", "null", "{}", '{"x":'])
@@ -135,8 +145,67 @@ def test_a_later_finish_signal_does_not_undo_the_length_limit():
     assert (end.status, end.message.tool_calls[0].arguments) == ("incomplete", None)
 
 
-def test_a_nameless_call_may_hold_the_arguments_of_an_empty_one():
-    assert calls_in(call(0, "a", "f", ""), call(1, "b", None, X), DONE) == [("a", "f", None), ("b", "", None)]
+def test_arguments_with_no_name_or_id_may_be_those_of_an_empty_call():
+    calls = calls_in(call(0, "a", "f", ""), call(1, "b", "g", ""), call(2, None, None, X), DONE)
+    assert calls == [("a", "f", None), ("b", "g", None), (ANY, "", None)]
+
+
+@pytest.mark.parametrize("ending", [Finish("refusal"), Finish("broke", failed=True)])
+def test_a_refusal_or_a_failure_voids_the_calls_that_are_open(ending):
+    assert tracked({}, [(0, "a", "f", X)], ending)[1] == [("f", None)]
+
+
+def tracked(tools, fragments, ending=None):
+    """The names that `content.start` gives, and the finished calls."""
+    tracker, builder, events = CallTracker(tools=tools), StepBuilder(), []
+    tracker.emit = builder.feed
+    builder.emit = events.append
+    for index, id, name, arguments in fragments:
+        tracker.feed(CallFragment(index, arguments, id, name))
+    tracker.feed(ending or Finish("tool-calls"))
+    tracker.feed(End())
+    names = [event.name for event in of_type(events, "content.start")]
+    return names, [(each.name, each.arguments) for each in events[-1].message.tool_calls]
+
+
+DECLARED = {name: name for name in ("now", "tide", "tide_table")} | {"sea_wind": "sea.wind"}
+NAMED = {
+    "two calls": ([(0, N, "now", ""), (0, N, "tide", X)], [("now", {}), ("tide", x)]),
+    "one name begins the other": (
+        [(0, N, "tide", ""), (0, N, "tide_table", X)],
+        [("tide", {}), ("tide_table", x)],
+    ),
+    "the second is unknown": ([(0, N, "now", ""), (0, N, "fog", X)], [("now", {}), ("fog", x)]),
+    "the first is unknown": ([(0, N, "fog", ""), (0, N, "now", X)], [("fog", {}), ("now", x)]),
+    "a shared id": ([(0, "a", "now", ""), (0, "a", "tide", X)], [("now", {}), ("tide", x)]),
+    "split": ([(0, N, "tide", ""), (0, N, "_tab", ""), (0, N, "le", X)], [("tide_table", x)]),
+    "split, with no labels": ([(N, N, "sea_", ""), (N, N, "wind", X)], [("sea.wind", x)]),
+    "cumulative": ([(0, N, "ti", ""), (0, N, "tide", X)], [("tide", x)]),
+    "renamed and repeated": ([(0, "a", "sea_wind", '{"x"'), (0, "a", "sea_wind", ":1}")], [("sea.wind", x)]),
+    "markup": ([(0, "a", "functions.sea_wind<|channel|>json", X)], [("sea.wind", x)]),
+    "markup in pieces": ([(0, N, "tide", ""), (0, N, "<|channel|>", ""), (0, N, "json", X)], [("tide", x)]),
+}
+
+
+@pytest.mark.parametrize(("fragments", "expected"), NAMED.values(), ids=NAMED)
+def test_declared_names_tell_calls_apart(fragments, expected):
+    assert tracked(DECLARED, fragments)[1] == expected
+
+
+def test_a_call_starts_under_its_declared_name():
+    assert tracked(DECLARED, [(0, "a", "sea_wind", X)]) == (["sea.wind"], [("sea.wind", x)])
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_hundred_interleaved_calls_that_share_an_id(named):
+    starts = [call(at, "a", "f", '{"x"') for at in range(100)]
+    rests = [call(at, "a", "f" if named else None, f":{at}}}") for at in range(100)]
+    assert [each[2] for each in calls_in(*starts, *rests, DONE)] == [{"x": at} for at in range(100)]
+
+
+def test_a_hundred_calls_at_one_index():
+    pieces = [call(0, f"id{at}", "f", "") + call(0, N, N, f'{{"x":{at}}}') for at in range(100)]
+    assert calls_in(*pieces, DONE) == [(f"id{at}", "f", {"x": at}) for at in range(100)]
 
 
 def test_a_call_that_parses_is_still_invalid_without_the_finish_signal():

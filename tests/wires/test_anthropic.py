@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rxllm import Citation, ProviderPart, Reasoning, Text, ToolCall, Usage
+from rxllm import Citation, ProviderPart, Reasoning, Refusal, Text, ToolCall, Usage
 from tests.support.bodies import DONE, sse
 from tests.support.streams import decoding, result
 
@@ -110,3 +110,48 @@ def test_a_second_answer_is_not_spliced_into_the_first():
     text = block(0, {"type": "text", "text": "Hel"})
     end = read(OPENING, text, OPENING.replace(b'"m"', b'"n"'), text, closing())
     assert (end.error.kind, end.message.text) == ("invalid-response", "Hel")
+
+
+def ending(delta=None, **usage):
+    delta = {"stop_reason": "end_turn"} | (delta or {})
+    return sse({"type": "message_delta", "delta": delta, "usage": {"output_tokens": 9} | usage})
+
+
+@pytest.mark.parametrize(
+    ("reason", "kind"), [("schema_enforcement_failed", "provider-error"), ("server_timeout", "timeout")]
+)
+def test_a_stop_reason_that_is_a_failure(reason, kind):
+    end = read(
+        OPENING, block(0, {"type": "text", "text": "{"}), closing(reason), sse({"type": "message_stop"})
+    )
+    assert (end.error.kind, end.error.code, end.error.retryable) == (kind, reason, True)
+    assert (end.message.text, end.message.provider_reason, end.usage) == ("{", reason, Usage(32, 9, 20, 7))
+
+
+def test_a_refusal_is_incomplete_and_keeps_its_details():
+    details = {"type": "refusal", "category": "cyber", "explanation": "Not this."}
+    stop = ending({"stop_reason": "refusal", "stop_details": details})
+    end = read(OPENING, block(0, {"type": "text", "text": "First"}), stop)
+    assert (end.status, end.reason) == ("incomplete", "refusal")
+    assert end.message.content == (Text("First"), Refusal("Not this.", {"stop_details": details}))
+
+
+def test_a_stop_for_a_call_that_never_came_is_a_failure():
+    end = read(OPENING, block(0, {"type": "text", "text": "Let me look."}), closing("tool_use"))
+    assert (end.error.kind, end.error.retryable, end.usage.estimated) == ("invalid-response", True, False)
+
+
+def test_searches_speed_and_advisors_are_counted():
+    advisor = {"type": "advisor_message", "model": "wise", "input_tokens": 100, "output_tokens": 50}
+    rounds = [{"type": "message", "input_tokens": 5}, advisor]
+    usage = read(
+        OPENING, ending(server_tool_use={"web_search_requests": 5}, speed="fast", iterations=rounds)
+    ).usage
+    assert (usage.input_tokens, usage.output_tokens, usage.context_tokens) == (132, 59, 41)
+    assert (usage.web_searches, usage.service_tier) == (5, "fast")
+    assert usage.advisors == (Usage(100, 50, model="wise"),)
+
+
+def test_what_is_billed_without_a_count_is_named():
+    stop = ending({"container": {"id": "c"}}, inference_geo="us", iterations=[{"type": "fallback_message"}])
+    assert read(OPENING, stop).usage.uncounted == ("code_execution", "regional_inference", "declined_attempt")

@@ -51,6 +51,11 @@ OVERFLOWS = {
     "anthropic-output": "input length and `max_tokens` exceed context limit: 198000 + 8192 > 200000",
     "bedrock": "Input is too long for requested model.",
     "cerebras": "Please reduce the length of the messages or completion. Current length is 9000",
+    "cerebras-short": "Current length is 9000 while limit is 8192",
+    "compatible": "tokens in request more than max tokens allowed",
+    "gemini-upload": "The file exceeds the maximum number of tokens allowed (1048575).",
+    "gemini-bytes": "Request payload size exceeds the limit: 20971520 bytes.",
+    "poolside": "The request exceeds the maximum allowed input length of 131,072 tokens",
     "cloudflare": "The estimated number of tokens (9000) exceeded this model context window limit (8000).",
     "cohere": "too many tokens: size limit exceeded by 25836 tokens.",
     "copilot": "prompt token count of 130000 exceeds the limit of 128000",
@@ -104,7 +109,31 @@ def test_an_overflow_is_known_by_its_words(message, status):
             False,
         ),
         (400, None, "max_tokens is too large: 99999.", "invalid-request", False),
-        (413, "request_too_large", "Request exceeds the maximum size", "invalid-request", False),
+        (413, "request_too_large", "Request exceeds the maximum size", "context-overflow", False),
+        (400, "context_too_large", "No.", "context-overflow", False),
+        (
+            400,
+            "string_above_max_length",
+            "Invalid 'input[2].output': string too long.",
+            "context-overflow",
+            False,
+        ),
+        (
+            400,
+            "string_above_max_length",
+            "Invalid 'input[2].call_id': string too long.",
+            "invalid-request",
+            False,
+        ),
+        (400, "string_above_max_length", "Invalid 'user': string too long.", "invalid-request", False),
+        (429, "credit_balance_exhausted", "No.", "rate-limit", False),
+        (429, "organization_usage_limit_exceeded", "No.", "rate-limit", False),
+        (429, "project_spend_limit_exceeded", "No.", "rate-limit", False),
+        (429, "FreeUsageLimitError", "No.", "rate-limit", False),
+        (429, None, "Rate limit exceeded: free-models-per-day.", "rate-limit", False),
+        (429, None, "余额不足或无可用资源包", "rate-limit", False),
+        (400, "tool_use_failed", "Failed to call a function.", "provider-error", True),
+        (400, "json_validate_failed", "Failed to generate JSON.", "provider-error", True),
         (400, None, "some/model is not a valid model ID", "not-found", False),
         (400, "model_decommissioned", "No longer supported.", "not-found", False),
         (400, "previous_response_not_found", "Previous response not found.", "invalid-request", False),
@@ -210,8 +239,37 @@ def test_retry_after_as_a_date():
     assert round(http_error(503, {"retry-after": date}, b"").retry_after / 3600) == 24
 
 
-def test_the_server_may_forbid_a_retry():
+def test_the_server_may_forbid_a_retry_or_ask_for_one():
     assert verdict(http_error(500, {"x-should-retry": "false"}, b"")) == ("provider-error", False)
+    assert verdict(http_error(400, {"x-should-retry": "true"}, b"")) == ("invalid-request", True)
+
+
+@pytest.mark.parametrize(
+    ("quota", "limit", "retryable"),
+    [("PerMinute", 15, True), ("PerMinute", 0, False), ("PerDay", 250, False)],
+)
+def test_a_gemini_quota_is_retried_only_if_it_soon_returns(quota, limit, retryable):
+    message = f"Check your plan and billing details. Quota exceeded for metric: requests, limit: {limit}"
+    details = [{"violations": [{"quotaId": f"GenerateRequests{quota}PerProject"}]}]
+    assert verdict(http_error(429, {}, error(message, details=details))) == ("rate-limit", retryable)
+
+
+@pytest.mark.parametrize(
+    ("code", "retryable"), [("1113", False), (1308, False), ("1302", True), ("1305", True)]
+)
+def test_only_its_code_tells_a_spent_plan_at_z_ai(code, retryable):
+    assert verdict(http_error(429, {}, error("No.", code=code))) == ("rate-limit", retryable)
+
+
+def test_anthropic_names_its_spend_cap_in_the_details():
+    body = error("No.", type="rate_limit_error", details={"error_code": "enforced_spend_limit_reached"})
+    assert verdict(http_error(429, {}, body)) == ("rate-limit", False)
+
+
+@pytest.mark.parametrize("raw", ["One image.", error("One image.").decode(), {"error": "One image."}])
+def test_a_gateway_error_shows_what_the_provider_said(raw):
+    body = error("Provider returned error", metadata={"raw": raw})
+    assert http_error(400, {}, body).message == "Provider returned error: One image."
 
 
 @pytest.mark.parametrize(

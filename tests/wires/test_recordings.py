@@ -16,7 +16,9 @@ def server():
         yield running
 
 
-@pytest.mark.parametrize("path", [*files("corpus/*/*--*.json"), *files("quirks/*/*.json")])
+@pytest.mark.parametrize(
+    "path", [*files("corpus/*/*--*.json"), *files("quirks/*/*.json"), *files("faults/quirks/*/*.json")]
+)
 def test_recording(path, server):
     case, body = load(path)
     status, wire = case["status"] or 200, case["wire"]

@@ -6,14 +6,19 @@ import msgspec
 from msgspec import Struct
 
 from rxllm.protocol.arguments import read_call
-from rxllm.protocol.errors import ErrorInfo
+from rxllm.protocol.errors import ErrorInfo, ErrorKind
 from rxllm.protocol.fragments import Annotation, CallFragment, Close, Frame, Piece, UsageReport, WholePart
 from rxllm.protocol.json import dumps
 from rxllm.protocol.parts import Citation, ProviderPart
-from rxllm.protocol.usage import Usage
+from rxllm.wires.anthropic.usage import read_usage
 from rxllm.wires.errors import is_error
-from rxllm.wires.openai_chat.usage import reported_cost
 from rxllm.wires.translator import Translator
+
+# Stop reasons that are failures. Anthropic says to discard such an answer, and another try may do better.
+_FAILURES: dict[str, tuple[ErrorKind, str]] = {
+    "schema_enforcement_failed": ("provider-error", "The output did not match the schema that it had to."),
+    "server_timeout": ("timeout", "The provider timed out while it wrote the answer."),
+}
 
 
 class _Delta(Struct, gc=False):
@@ -43,7 +48,7 @@ class MessagesTranslator(Translator[_Event]):
         super().__init__(*options)
         self._kept: dict[int, tuple[dict[str, Any], list[str]]] = {}
         self._id: str | None = None
-        self._has_blocks = False
+        self._has_blocks = self._ran_code = False
         self._calls: dict[int, str | None] = {}  # the ids of those that are open
         self._signatures: dict[int, str] = {}
         self._usage: dict[str, Any] = {}
@@ -178,7 +183,13 @@ class MessagesTranslator(Translator[_Event]):
         if reason := message.get("stop_reason"):
             if message.get("container"):  # the next request must name it, to go on with code that is running
                 self.put(WholePart(ProviderPart("container", message["container"])))
-            self.finish(reason)
+                self._ran_code = True
+            if isinstance(details := message.get("stop_details"), dict) and reason == "refusal":
+                self._read_refusal(details)
+            if reason in _FAILURES:
+                self.finish_failed(reason)
+            else:
+                self.finish(reason)
         if usage:
             # A later report repeats or leaves out a count. Gateways write 0 for one that they leave out.
             self._usage |= {
@@ -188,7 +199,14 @@ class MessagesTranslator(Translator[_Event]):
                 usage.get("cache_read_input_tokens") and usage.get("input_tokens") == 0
             ):  # all of it was cached
                 self._usage["input_tokens"] = 0
-            self.put(UsageReport(_usage(self._usage)))
+            self.put(UsageReport(read_usage(self._usage, self._ran_code)))
+        if reason in _FAILURES:
+            self.fail(ErrorInfo(*_FAILURES[reason], retryable=True, code=reason))
+
+    def _read_refusal(self, details: dict[str, Any]) -> None:
+        self.put(Annotation("refusal", provider_data={"stop_details": details}))
+        if details.get("explanation"):
+            self.put(Piece("refusal", str(details["explanation"])))
 
 
 def _citation(cited: dict[str, Any]) -> Citation:
@@ -196,27 +214,3 @@ def _citation(cited: dict[str, Any]) -> Citation:
     return Citation(
         url=cited.get("url"), title=title, cited_text=cited.get("cited_text"), provider_data=cited
     )
-
-
-def _usage(usage: dict[str, Any]) -> Usage:
-    # Server-side compaction is billed, but is left out of the top-level counts.
-    compactions = [each for each in usage.get("iterations") or () if each.get("type") == "compaction"]
-    rounds = [usage, *compactions]
-    inputs = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    return Usage(
-        _total(rounds, *inputs),
-        _total(rounds, "output_tokens"),
-        cache_read_tokens=_total(rounds, "cache_read_input_tokens"),
-        cache_write_tokens=_total(rounds, "cache_creation_input_tokens"),
-        cache_write_1h_tokens=_total(
-            [r.get("cache_creation") or {} for r in rounds], "ephemeral_1h_input_tokens"
-        ),
-        reasoning_tokens=(usage.get("output_tokens_details") or {}).get("thinking_tokens"),
-        reported_cost=reported_cost(usage),
-        context_tokens=_total([usage], *inputs, "output_tokens") if compactions else None,
-    )
-
-
-def _total(rounds: list[dict[str, Any]], *names: str) -> int | None:
-    counts = [count for each in rounds for name in names if (count := each.get(name)) is not None]
-    return sum(counts) if counts else None

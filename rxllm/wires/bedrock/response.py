@@ -12,7 +12,6 @@ from rxllm.protocol.fragments import (
     Annotation,
     CallFragment,
     Close,
-    Finish,
     Frame,
     Piece,
     UsageReport,
@@ -21,6 +20,7 @@ from rxllm.protocol.fragments import (
 from rxllm.protocol.json import dumps
 from rxllm.protocol.parts import Citation, Image, Part, ProviderPart
 from rxllm.protocol.usage import Usage
+from rxllm.wires.billing import service_tier
 from rxllm.wires.translator import Translator
 
 _FAILURES = {
@@ -88,6 +88,7 @@ class ConverseTranslator(Translator[_Event]):
         self._calls: set[int] = set()
         self._kept: dict[int, tuple[str, dict[str, Any], list[Any]]] = {}  # kind, start, deltas
         self._seals: dict[int, list[_Reasoning]] = {}  # the pieces of a signature or of redacted reasoning
+        self._server_tools: dict[str, None] = {}  # their names, in order
         self._failure: ErrorInfo | None = None
 
     def translate(self, payload: _Event, frame: Frame) -> None:
@@ -151,6 +152,8 @@ class ConverseTranslator(Translator[_Event]):
                 self.put(CallFragment(index, arguments, tool.tool_use_id, tool.name, opens=True))
             elif block and isinstance(block, dict):
                 self._kept[index] = kind, block, []
+                if tool:
+                    self._server_tools[tool.name] = None
 
     def _extend_block(self, index: int, delta: dict[str, Any]) -> None:
         if index in self._kept:
@@ -190,13 +193,14 @@ class ConverseTranslator(Translator[_Event]):
         if reason in _FAILURES:
             # The step fails only after the usage that follows, because it is billed.
             self._failure = ErrorInfo("provider-error", _FAILURES[reason], retryable=True, code=reason)
-            self.put(Finish(reason, reason))
+            self.finish_failed(reason)
         else:
             self.finish(reason)
 
     def _read_metadata(self, event: dict[str, Any]) -> None:
         if event.get("usage"):
-            self.put(UsageReport(_usage(msgspec.convert(event["usage"], _Counts))))
+            counts = msgspec.convert(event["usage"], _Counts)
+            self.put(UsageReport(_usage(counts, _tier(event), tuple(self._server_tools))))
         if self._failure:
             self.fail(self._failure)
 
@@ -243,7 +247,15 @@ def _citation(cited: dict[str, Any]) -> Citation:
     return msgspec.convert(fields, Citation)
 
 
-def _usage(counts: _Counts) -> Usage:
+def _tier(metadata: dict[str, Any]) -> str | None:
+    tier, speed = metadata.get("serviceTier"), metadata.get("performanceConfig")
+    return service_tier(
+        tier.get("type") if isinstance(tier, dict) else tier,
+        speed.get("latency") if isinstance(speed, dict) else None,
+    )
+
+
+def _usage(counts: _Counts, tier: str | None, server_tools: tuple[str, ...]) -> Usage:
     read, written = counts.cache_read_input_tokens, counts.cache_write_input_tokens
     for_an_hour = [each.input_tokens for each in counts.cache_details or () if each.ttl == "1h"]
     return Usage(
@@ -252,4 +264,6 @@ def _usage(counts: _Counts) -> Usage:
         cache_read_tokens=read,
         cache_write_tokens=written,
         cache_write_1h_tokens=sum(for_an_hour) if for_an_hour else None,
+        service_tier=tier,
+        uncounted=server_tools,
     )

@@ -10,6 +10,7 @@ from msgspec import Struct, convert
 from msgspec.structs import replace
 
 from rxllm.protocol.parts import Citation, ProviderPart
+from rxllm.wires.gemini.billing import Searches
 from rxllm.wires.gemini.chunk import Candidate
 
 METADATA_KINDS = ("groundingMetadata", "urlContextMetadata")
@@ -31,6 +32,7 @@ class _Source(Struct, rename="camel"):
 class Grounding:
     def __init__(self) -> None:
         self.text: list[str] = []  # the pieces of the open text part
+        self.searches = Searches()
         self._bytes_before = 0
         self._sources: list[Citation] = []
         self._used: set[int] = set()
@@ -65,7 +67,10 @@ class Grounding:
         return [ProviderPart(kind, data) for kind, data in self._metadata.items() if data]
 
     def _read_grounding(self, metadata: dict[str, Any]) -> None:
+        self.searches.add(metadata.get("webSearchQueries"))
+        self.searches.add(metadata.get("imageSearchQueries"))
         for chunk in metadata.pop("groundingChunks", None) or ():
+            self.searches.source_kinds.update(chunk)
             # Its one field says what the source is: web, maps, image, retrievedContext.
             source = next((each for each in chunk.values() if isinstance(each, dict)), {})
             self._sources.append(_citation(source, chunk))

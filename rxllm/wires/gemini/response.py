@@ -5,15 +5,25 @@ and the others in `provider_data`.
 """
 
 from base64 import b64decode
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
 from rxllm.protocol.errors import ErrorInfo
-from rxllm.protocol.fragments import Annotation, CallFragment, Close, Frame, Piece, UsageReport, WholePart
+from rxllm.protocol.fragments import (
+    Annotation,
+    CallFragment,
+    Close,
+    End,
+    Frame,
+    Piece,
+    UsageReport,
+    WholePart,
+)
 from rxllm.protocol.json import dumps
 from rxllm.protocol.parts import File, Image, ProviderPart, TextKind
 from rxllm.wires.errors import classify, excerpt, is_error
+from rxllm.wires.gemini.billing import with_details
 from rxllm.wires.gemini.chunk import Candidate, Chunk, Counts, FunctionCall, Part
 from rxllm.wires.gemini.grounding import Grounding
 from rxllm.wires.gemini.partial_args import ArgumentWriter
@@ -59,12 +69,18 @@ class GeminiTranslator(Translator[Chunk]):
         self._text = self._grounding.text
         self._counts = _NO_COUNTS
         self._signed: set[TextKind] = set()
+        self._counted: Frame | None = None  # the last with counts. Its details are read once, at the end
+        self._model: str | None = None
         self._runs_tools = False
+        self._round: Literal["called", "answered"] | None = (
+            None  # of a server tool that no answer has followed
+        )
         self._calls = 0
         self._streaming: tuple[FunctionCall, ArgumentWriter] | None = None
 
     def translate(self, payload: Chunk, frame: Frame) -> None:
         if not self.identified:
+            self._model = payload.model_version
             self.identify(payload.model_version, payload.response_id)
         failure = None
         for candidate in payload.candidates or ():
@@ -77,27 +93,35 @@ class GeminiTranslator(Translator[Chunk]):
             elif not payload.candidates and is_error(document := self.parsed(frame)):
                 failure = classify(document)
         counts = payload.usage_metadata
-        if counts is not None and counts != self._counts and counts != _NO_COUNTS:
-            self._counts = counts
-            self.put(UsageReport(counts.usage()))
+        if counts is not None and counts != _NO_COUNTS:
+            self._counted = frame
+            if counts != self._counts:
+                self._counts = counts
+                self.put(UsageReport(counts.usage()))
         if payload.error or failure:
             self.fail(self.parsed(frame) if payload.error else failure)
 
     def translate_body(self, document: Any) -> None:
-        """One response, or the array of chunks that a request without `alt=sse` gets."""
-        for each in document if isinstance(document, list) else [document]:
-            if not each.keys() & {"candidates", "promptFeedback", "usageMetadata", "error"}:
-                raise KeyError("candidates")
-            self.translate(msgspec.convert(each, Chunk), Frame(dumps(each).decode()))
-            if each.get("error"):
-                return
-        if isinstance(document, dict) and document.get("candidates"):
-            self.finished = True
+        if not document.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
+            raise KeyError("candidates")
+        self.translate(msgspec.convert(document, Chunk), Frame(dumps(document).decode()))
+        if document.get("candidates"):
+            self.finished, self._round = True, None
+
+    def end(self, end: End | None = None) -> None:
+        # Gemini also says STOP between the rounds of a tool that it runs, so that STOP may not be the last.
+        broke = end is not None and end.error is not None
+        if not self._text and (self._round == "called" or (self._round == "answered" and broke)):
+            self.finished = False
+        super().end(end)
 
     def before_end(self) -> None:
         self._leave_text(last=True)
         for part in self._grounding.metadata():
             self.put(WholePart(part))
+        if self._counted:
+            searches, metadata = self._grounding.searches, self.parsed(self._counted)["usageMetadata"]
+            self.put(UsageReport(with_details(self._counts.usage(), metadata, searches, self._model)))
 
     def _read_candidate(self, candidate: Candidate, frame: Frame) -> ErrorInfo | None:
         if candidate.grounding_metadata or candidate.citation_metadata or candidate.url_context_metadata:
@@ -113,7 +137,7 @@ class GeminiTranslator(Translator[Chunk]):
                 self.put(Piece("text", part.text))
             elif part.function_call is not None:
                 self._read_text(Part(part.text, part.thought))
-                self._read_call(part.function_call, part.thought_signature, reason in (None, "STOP"))
+                self._read_call(part.function_call, part.thought_signature, reason)
             elif part.text:
                 self._read_text(part)
             else:
@@ -146,6 +170,7 @@ class GeminiTranslator(Translator[Chunk]):
 
     def _leave_text(self, last: bool = False) -> None:
         if self._text or last:
+            self._round = None
             self._signed.discard("text")
             if citations := self._grounding.leave_text(last):
                 self.put(Annotation("text", citations=citations))
@@ -157,16 +182,21 @@ class GeminiTranslator(Translator[Chunk]):
             return self._read_text(part)
         self._leave_text()
         if media := original.get("inlineData") or original.get("fileData"):
+            self._round = None
             return self.put(WholePart(_media(media, part)))
         tool = "code_execution" if "executableCode" in kinds else None
         if "toolCall" in kinds:
             call = original["toolCall"]
             tool = (call.get("toolName") or call.get("toolType") or "tool").lower()
+            if tool.startswith("google_search") and isinstance(call.get("args"), dict):
+                self._grounding.searches.add(call["args"].get("queries"))
         self._runs_tools = True
+        self._round = "called" if tool else "answered"
         return self.put(WholePart(ProviderPart(kinds[0], original, tool)))
 
-    def _read_call(self, call: FunctionCall, signature: str | None, may_close: bool) -> None:
+    def _read_call(self, call: FunctionCall, signature: str | None, reason: str | None) -> None:
         self._leave_text()
+        self._round = None
         if call.name and not self._continues(call):
             self._close_call()
             self._calls += 1
@@ -174,7 +204,8 @@ class GeminiTranslator(Translator[Chunk]):
             kept = present(id=call.id or None, thoughtSignature=signature) or None
             streams = bool(call.will_continue or call.partial_args)
             text = "{" if streams else dumps({} if call.args is None else call.args).decode()
-            self.put(CallFragment(self._calls, text, call.id, call.name, True, not streams, kept))
+            closes = not streams and reason not in _FAILURES
+            self.put(CallFragment(self._calls, text, call.id, call.name, True, closes, kept))
             self._streaming = (call, ArgumentWriter()) if streams else None
         elif self._streaming and signature:
             self.put(CallFragment(self._calls, provider_data={"thoughtSignature": signature}))
@@ -187,7 +218,7 @@ class GeminiTranslator(Translator[Chunk]):
             if text := "".join(texts):
                 self.put(CallFragment(self._calls, text))
             goes_on = call.will_continue or any(each.will_continue for each in call.partial_args or ())
-            if may_close and not goes_on:
+            if reason in (None, "STOP") and not goes_on:
                 self._close_call()
 
     def _continues(self, call: FunctionCall) -> bool:
@@ -207,9 +238,12 @@ class GeminiTranslator(Translator[Chunk]):
             return None
         if reason == "STOP":
             self._close_call()
-        self.finish(reason)
+        else:
+            self._round = None
         if reason not in _FAILURES:
+            self.finish(reason)
             return None
+        self.finish_failed(reason)
         meaning, retryable = _FAILURES[reason]
         message = f"{meaning}: {excerpt(detail)}" if detail else f"{meaning}."
         return ErrorInfo("provider-error", message, retryable, code=reason)

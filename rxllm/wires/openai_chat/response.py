@@ -9,7 +9,9 @@ from rxllm.protocol.fragments import Annotation, CallFragment, Frame, Piece, Usa
 from rxllm.protocol.json import dumps
 from rxllm.protocol.loose_input import image_from_url
 from rxllm.protocol.parts import Citation, ProviderPart
+from rxllm.wires.billing import service_tier
 from rxllm.wires.errors import is_error
+from rxllm.wires.openai_chat.audio import Audio
 from rxllm.wires.openai_chat.usage import read_usage
 from rxllm.wires.translator import Translator
 
@@ -23,7 +25,7 @@ class _Function(Struct, gc=False):
 
 class _Call(Struct, gc=False):
     index: int | None = None
-    id: str | None = None
+    id: str | int | None = None  # a number from Kimi on NVIDIA NIM
     function: _Function | None = None
     extra_content: Any = None  # Google's thought signature
 
@@ -40,6 +42,7 @@ class _Delta(Struct, gc=False):
     images: Any = None  # OpenRouter
     executed_tools: Any = None  # Groq
     function_call: _Function | None = None
+    audio: dict[str, Any] | None = None
 
 
 class _Choice(Struct, gc=False):
@@ -81,7 +84,9 @@ class ChatTranslator(Translator[_Chunk]):
         self._server_tools: dict[Any, dict[str, Any]] = {}
         self._citations: list[Citation] = []
         self._sources: list[Citation] = []
-        self._has_output = False
+        self._audio: Audio | None = None
+        self._tier: str | None = None
+        self._has_output = self._has_text = False
         self._numbered: list[tuple[_Choice, Frame]] | None = []
 
     def translate(self, payload: _Chunk, frame: Frame) -> None:
@@ -139,6 +144,8 @@ class ChatTranslator(Translator[_Chunk]):
     def before_end(self) -> None:
         if citations := (*self._citations, *self._sources):
             self.put(Annotation("text", citations=citations))
+        if self._audio and (file := self._audio.file()):
+            self.put(WholePart(file))
         for tool in self._server_tools.values():
             self.put(WholePart(ProviderPart("executed_tool", tool, tool.get("name") or tool.get("type"))))
         if self._details:
@@ -152,7 +159,7 @@ class ChatTranslator(Translator[_Chunk]):
         # Azure opens with a filter chunk whose model and id are blank.
         if has_choices or chunk.get("model"):
             self.identify(chunk.get("model"), str(chunk.get("id") or ""))
-            self._read_sources(chunk)
+            self._read_about(chunk)
 
     def _read_delta(self, delta: _Delta) -> None:
         # Gateways repeat one piece of reasoning in several fields. It counts once.
@@ -166,7 +173,7 @@ class ChatTranslator(Translator[_Chunk]):
         elif delta.reasoning_content is not None and isinstance(delta.reasoning_content, int | float):
             self.put(Piece("reasoning", dumps(delta.reasoning_content).decode()))
         if (content := delta.content) is not None and content != "":
-            self._has_output = True
+            self._has_output = self._has_text = True
             if type(content) is str:
                 self.put(Piece("text", content))
             else:
@@ -177,13 +184,23 @@ class ChatTranslator(Translator[_Chunk]):
                 self._read_call(call, call.index)
         if delta.refusal or delta.annotations or delta.images or delta.executed_tools or delta.function_call:
             self._read_rare_fields(delta)
+        if delta.audio:
+            self._read_audio(delta.audio)
+
+    def _read_audio(self, piece: dict[str, Any]) -> None:
+        self._has_output = True
+        self._audio = self._audio or Audio()
+        self._audio.add(piece)
+        if piece.get("transcript"):
+            self.put(Piece("text", str(piece["transcript"])))
 
     def _read_call(self, call: _Call, index: int | None, whole: bool = False) -> None:
         name, arguments = (call.function.name, call.function.arguments) if call.function else (None, None)
         if type(arguments) is not str:
             arguments = "" if arguments is None else dumps(arguments).decode()
         extra = call.extra_content and {"extra_content": call.extra_content}
-        self.put(CallFragment(index, arguments, call.id, name, whole, False, extra))
+        id = str(call.id) if isinstance(call.id, int) else call.id
+        self.put(CallFragment(index, arguments, id, name, whole, False, extra))
 
     def _read_blocks(self, blocks: list[Any]) -> None:
         """Mistral's reasoning models send content as a list."""
@@ -245,8 +262,10 @@ class ChatTranslator(Translator[_Chunk]):
                 )
             )
 
-    def _read_sources(self, chunk: dict[str, Any]) -> None:
-        """Perplexity repeats these on every chunk."""
+    def _read_about(self, chunk: dict[str, Any]) -> None:
+        """Reads what every chunk repeats: the service tier, and Perplexity's sources."""
+        if chunk.get("service_tier"):
+            self._tier = service_tier(chunk["service_tier"])
         found = chunk.get("search_results") or chunk.get("citations")
         if isinstance(found, list):
             self._sources = [
@@ -264,18 +283,23 @@ class ChatTranslator(Translator[_Chunk]):
             self._has_output = True
             for position, call in enumerate(message.tool_calls or ()):
                 self._read_call(call, position, whole=True)
-        self._read_sources(chunk)
+        self._read_about(chunk)
         if choice.error or (choice.finish_reason or "").lower() in _FAILURES:
             stated = fields.get("error") or chunk.get("error")
             self.fail(stated or f"The provider ended the answer with {choice.finish_reason!r}.")
         elif choice.finish_reason:
-            self.finish(choice.finish_reason, self.reasons.get(choice.finish_reason.lower()))
+            reason = self.reasons.get(choice.finish_reason.lower())
+            # Some servers end a plain answer with "tool_calls". "stop" becomes that again if there is a call.
+            self.finish(choice.finish_reason, "stop" if reason == "tool-calls" and self._has_text else reason)
         self._report(fields.get("usage"))  # Moonshot
 
     def _read_envelope(self, payload: _Chunk, frame: Frame) -> None:
         groq = payload.x_groq if isinstance(payload.x_groq, dict) else {}
         if usage := payload.usage or groq.get("usage"):
-            cost = self.parsed(frame).get("cost") if self.finished and '"usd"' in frame.data else None
+            cost = None
+            if self.finished and ('"usd"' in frame.data or '"service_tier"' in frame.data):
+                self._read_about(chunk := self.parsed(frame))
+                cost = chunk.get("cost") if '"usd"' in frame.data else None
             self._report(usage, cost)
         if groq.get("error"):
             self.fail(groq)
@@ -286,7 +310,10 @@ class ChatTranslator(Translator[_Chunk]):
 
     def _report(self, usage: Any, cost: Any = None) -> None:
         if usage and isinstance(usage, dict):
-            self.put(UsageReport(read_usage(usage, cost)))
+            counts = read_usage(usage, cost, self._tier)
+            if self._server_tools or (self._citations and not counts.web_searches):  # these have fees
+                counts = msgspec.structs.replace(counts, uncounted=(*counts.uncounted, "server_tools"))
+            self.put(UsageReport(counts))
 
 
 def _text_field(detail: dict[str, Any]) -> str:

@@ -4,9 +4,18 @@ from decimal import Decimal
 from typing import Any
 
 from rxllm.protocol.usage import Usage, dollars
+from rxllm.wires.billing import count_at
+
+# The fields of `usage` that may count web searches, with the path to the count inside each.
+_SEARCH_COUNTS = {
+    "server_tool_use": ("web_search_requests",),  # gateways in front of Claude
+    "server_tool_use_details": ("web_search_requests",),  # OpenRouter
+    "server_side_tool_usage_details": ("web_search_calls",),  # xAI
+    "num_search_queries": (),  # Perplexity
+}
 
 
-def read_usage(usage: dict[str, Any], cost: Any = None) -> Usage:
+def read_usage(usage: dict[str, Any], cost: Any = None, tier: str | None = None) -> Usage:
     """The Responses API has the same fields as `input_` and `output_`, and some chat servers follow it."""
     prompt = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
     completion = usage.get("completion_tokens_details") or usage.get("output_tokens_details") or {}
@@ -35,7 +44,25 @@ def read_usage(usage: dict[str, Any], cost: Any = None) -> Usage:
         elif reasoning and reasoning > output:
             output += reasoning
     for_an_hour = _first((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"))
-    return Usage(input, output, read, written, for_an_hour, reasoning, reported_cost(usage, cost))
+    return Usage(
+        input,
+        output,
+        read,
+        written,
+        for_an_hour,
+        reasoning,
+        reported_cost(usage, cost),
+        input_audio_tokens=count_at(prompt, "audio_tokens"),
+        output_audio_tokens=count_at(completion, "audio_tokens"),
+        output_image_tokens=count_at(completion, "image_tokens"),
+        web_searches=None if usage.keys().isdisjoint(_SEARCH_COUNTS) else _web_searches(usage),
+        service_tier=tier,
+        uncounted=("citation_tokens",) if usage.get("citation_tokens") else (),  # Perplexity
+    )
+
+
+def _web_searches(usage: dict[str, Any]) -> int | None:
+    return _first(*(count_at(usage, field, *path) for field, path in _SEARCH_COUNTS.items()))
 
 
 def reported_cost(usage: dict[str, Any], beside_usage: Any = None) -> Decimal | None:

@@ -8,10 +8,10 @@ from msgspec import Struct
 from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.fragments import End, Finish, Frame, Piece, UsageReport
 from rxllm.wires.errors import classify, is_error
-from rxllm.wires.openai_chat.usage import read_usage
 from rxllm.wires.openai_responses.items import (
     TEXT_KINDS,
     CallItem,
+    Item,
     Json,
     TextItem,
     TextPart,
@@ -19,6 +19,7 @@ from rxllm.wires.openai_responses.items import (
     text_of,
 )
 from rxllm.wires.openai_responses.output import Output
+from rxllm.wires.openai_responses.usage import read_billing
 from rxllm.wires.translator import Translator
 
 # The type of part that a family of events is about.
@@ -169,8 +170,9 @@ class ResponsesTranslator(Translator[_Event]):
         else:
             self._output.complete_all(response.get("output") or [])
             self._read_success(response, status)
-        if usage := response.get("usage"):
-            self.put(UsageReport(read_usage(usage)))
+        if response.get("usage"):
+            others = [item.fields for item in self._output.items.values() if type(item) is Item]
+            self.put(UsageReport(read_billing(response, others)))
         self.end()
 
     def _read_success(self, response: Json, status: str) -> None:
