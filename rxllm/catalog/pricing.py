@@ -14,10 +14,12 @@ OwnRates = Rates | Mapping[str, Rates] | None
 
 
 def model_id(start: StepStart) -> str | None:
+    """The step's model without its provider."""
     return start.model and start.model.removeprefix(f"{start.provider}/")
 
 
 def own_rates(start: StepStart, given: OwnRates) -> Rates | None:
+    """The user's rates for the step: those that were `given`, or else those of its `Model`."""
     if given is None or isinstance(given, Rates):
         return given or start.rates
     return given.get(start.model or "") or given.get(model_id(start) or "") or start.rates
@@ -67,6 +69,7 @@ def _without_advisors(usage: Usage) -> Usage:
 
 
 def context_window_of(start: StepStart, response_model: str | None = None) -> int | None:
+    """The window of the step's `Model`, or else the price list's."""
     return start.context_window or prices.context_window(
         start.price_id or start.provider, model_id(start), response_model
     )

@@ -116,7 +116,8 @@ class StepBuilder(Machine[Fragment, Event]):
             if item.arguments:
                 self.emit_delta(ToolCallDelta(index, item.call_id, item.arguments))
         elif type(item) is UsageReport:
-            self._open_step()
+            if not self._opening:
+                self._open_step()
             usage, before = item.usage, self._usage
             if before is not None and not (usage.input_tokens and usage.output_tokens):
                 usage = before.updated(usage)

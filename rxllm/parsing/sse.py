@@ -11,6 +11,8 @@ and on what comes before the first field.
 
 import re
 from codecs import BOM_UTF8, getincrementaldecoder
+from contextlib import suppress
+from itertools import repeat
 
 from rxllm.parsing.machine import event_too_large, not_utf8
 from rxllm.protocol.fragments import End, Frame
@@ -21,6 +23,8 @@ _FIELD_LINE = re.compile(rf"(?:\A(?:\xef\xbb\xbf)?|[\r\n])(?:{'|'.join(_FIELDS)}
 _OPENING = re.compile(rb"(?:event: ?([\w.-]{1,100})\n)?data: ")
 _BARE_ERROR = re.compile(r'\s*\{\s*"error"\s*:')
 _LONGEST_FIELD_LINE = len(b"\xef\xbb\xbfevent:")
+_MANY_EVENTS = 8
+_LARGE_EVENT = 1 << 16
 _LEADING_COMMENTS = re.compile(r"(?:\s*^:.*)*\s*", re.MULTILINE)
 
 
@@ -46,6 +50,8 @@ class SseFramer:
             pending += chunk
             frames: list[Frame | End] = []
         else:
+            if pending and len(pending) > _LARGE_EVENT and (frames := self._end_large_event(chunk)):
+                return frames
             blocks = b"".join((pending, chunk[:cut])) if pending else chunk[:cut]
             pending[:] = chunk[cut:]
             frames = self._frames(blocks) if len(blocks) <= self._limit else self._frames_within_limit(blocks)
@@ -76,6 +82,26 @@ class SseFramer:
             return self.feed(bytes(body).removeprefix(BOM_UTF8))
         return [event_too_large(self._limit)] if len(body) > self._limit else []
 
+    def _end_large_event(self, chunk: bytes) -> list[Frame | End]:
+        """Decodes one long line of data in place, as copying megabytes is slow. Other events give []."""
+        pending, end = self._pending, chunk.find(b"\n")
+        opening = _OPENING.match(bytes(pending[:200]))
+        one_line = opening and pending.find(b"\n", opening.end()) < 0 and chunk.startswith(b"\n\n", end)
+        if not opening or not one_line or len(pending) + end > self._limit:
+            return []
+        pending += chunk[:end]
+        del pending[: opening.end()]  # a bytearray drops its start without a copy
+        try:
+            frame = Frame(pending.decode(), _event_of(opening), self._id, self._retry)
+        except UnicodeDecodeError as error:
+            return [not_utf8(error)]
+        finally:
+            pending.clear()
+        after_cr, self._after_cr = self._after_cr, False  # the chunk's line ends are already mended
+        rest = self.feed(chunk[end + 2 :])
+        self._after_cr = after_cr
+        return [frame, *rest]
+
     def _too_large(self, block: bytes | bytearray) -> bool:
         # A line end on either side belongs to a blank line.
         return len(block) - block.startswith(b"\n") - block.endswith(b"\n") > self._limit
@@ -92,7 +118,7 @@ class SseFramer:
         if not blocks.startswith(self._opening):
             middle = blocks.rfind(b"\n\n", 0, len(blocks) // 2)
             if usual := _OPENING.match(blocks, middle + 2 if middle >= 0 else 0):
-                self._opening, self._event = usual[0], usual[1].decode() if usual[1] else None
+                self._opening, self._event = usual[0], _event_of(usual)
         opening, event = self._opening, self._event
         frames: list[Frame | End] = []
         rests = blocks.split(b"\n\n" + opening)
@@ -101,6 +127,10 @@ class SseFramer:
             rests[0] = rests[0][len(opening) :]
         elif not self._read_blocks(rests.pop(0), frames):
             return frames
+        if len(rests) > _MANY_EVENTS and b"\n" not in b"".join(rests):
+            labels = repeat(event), repeat(self._id), repeat(self._retry)
+            with suppress(UnicodeDecodeError):  # the loop below reports it
+                return [*frames, *map(Frame, map(bytes.decode, rests), *labels)]
         for rest in rests:
             try:
                 if "\n" not in (data := rest.decode()):
@@ -125,7 +155,11 @@ class SseFramer:
         """Whether they were all valid UTF-8."""
         try:
             for block in blocks.split(b"\n\n"):
-                self._read_block(block.decode(), frames)
+                opening = _OPENING.match(block)
+                if opening and "\n" not in (data := block[opening.end() :].decode()):
+                    frames.append(Frame(data, _event_of(opening), self._id, self._retry))
+                else:
+                    self._read_block(block.decode(), frames)
         except UnicodeDecodeError as error:
             frames.append(not_utf8(error))
             return False
@@ -157,6 +191,10 @@ class SseFramer:
                 self._id = value
             elif field == "retry" and value.isascii() and value.isdigit() and len(value) < 100:
                 self._retry = int(value)
+
+
+def _event_of(opening: re.Match[bytes]) -> str | None:
+    return opening[1].decode() if opening[1] else None
 
 
 def _decode_cut(data: bytes | bytearray) -> str:

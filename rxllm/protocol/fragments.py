@@ -104,7 +104,7 @@ class CallEnd(Struct, frozen=True):
     index: int | None
 
 
-class UsageReport(Struct, frozen=True):
+class UsageReport(Struct, frozen=True, gc=False):
     """The counts so far. Each report updates the last."""
 
     usage: Usage

@@ -13,7 +13,7 @@ _ZERO = Decimal(0)
 _MILLION = Decimal(1_000_000)
 
 
-class Usage(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+class Usage(Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_defaults=True):
     """What a request used. A count is `None` if the provider did not report it.
 
     Args:
@@ -259,6 +259,7 @@ _PRICES = Rates.__struct_fields__[: Rates.__struct_fields__.index("tiers")]
 
 
 def _overlaid(base: Rates, tier: Rates) -> Rates:
+    # A tier of the price list leaves nothing out, so it needs no copy.
     if all(
         ours is None or theirs is not None for ours, theirs in zip(astuple(base), astuple(tier), strict=True)
     ):

@@ -175,7 +175,7 @@ def test_tiers_survive_a_spec_and_json():
     pipeline = Pipeline(ops.accumulate_cost(TIERED))
     loaded = Pipeline.from_dict(pipeline.to_dict())
     assert result(step(Usage(3 * 10**6, 0)).pipe(loaded)).cost.total == 9.5
-    for event in collect(step(Usage(1, 1, advisors=(Usage(1, model="wise"),)))) + [StepStart(rates=TIERED)]:
+    for event in (StepStart(rates=TIERED), *collect(step(Usage(1, 1, advisors=(Usage(1, model="wise"),))))):
         assert event_from_json(event_to_json(event)) == event
 
 

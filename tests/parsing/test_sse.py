@@ -98,3 +98,33 @@ def test_any_split_agrees_with_the_reference(tokens, cuts, limit):
     chunks = [body[start:end] for start, end in pairwise([0, *sorted(cuts), None])]
     check(chunks, limit)
     check(chunks, 1000)
+
+
+LONG = b"x" * 70_000
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        b"data: " + LONG,
+        b"event: big\ndata: " + LONG,
+        b"data: a\ndata: " + LONG,
+        b"data: " + LONG + b"\nid: 1",
+        b"data: \xff" + LONG,
+    ],
+    ids=["data", "named", "two lines", "a field after", "not UTF-8"],
+)
+@pytest.mark.parametrize("ending", [b"\n\n", b"\r\n\r\n", b"\r\r"])
+def test_a_large_event_agrees_with_the_reference(event, ending):
+    body = b"data: first\n\n" + event + ending + b"data: b\r\ndata: c\r\n\r\n"
+    for cut in range(len(body) - 32, len(body)):
+        for limit in (70_005, 70_006, 10**6):
+            check([body[:69_000], body[69_000:cut], body[cut:]], limit)
+
+
+@pytest.mark.parametrize(
+    "odd", [b"data: a", b"data: a\ndata: b", b"data: \xff", b": ping", b"id: 1\ndata: a"]
+)
+def test_a_burst_agrees_with_the_reference(odd):
+    usual = b"data: x\n\n" * 20
+    check([usual + odd + b"\n\n" + usual, usual], 1000)

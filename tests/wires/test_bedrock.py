@@ -221,3 +221,8 @@ def test_server_run_tools_images_and_unknown_blocks_are_kept():
         Image(b"ab", "image/png"),
         ProviderPart("unknown", {"hologram": {"size": 3}, "deltas": [1]}),
     )
+
+
+def test_the_service_tier_is_read():
+    counts = event("metadata", usage={"inputTokens": 1, "outputTokens": 2}, serviceTier={"type": "priority"})
+    assert read(HI + event("messageStop", stopReason="end_turn") + counts).usage.service_tier == "priority"

@@ -1,9 +1,11 @@
 import json
 
 import pytest
+import reactivex
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rxllm import pipelines
 from rxllm.protocol.parts import File, Image, ProviderPart, Reasoning, Text
 from rxllm.protocol.usage import Usage
 from rxllm.wires.capture import detect_wire
@@ -274,3 +276,52 @@ def test_an_error_written_as_bare_json_in_mid_stream():
     begun = sse({"candidates": [{"content": {"parts": [{"text": "So far"}]}}]})
     end = result(decoding(begun + b'{\n "error": {"code": 503, "message": "Busy"}\n}\n', "gemini"))
     assert (end.message.text, end.error.kind, end.error.message) == ("So far", "overloaded", "Busy")
+
+
+def test_a_cut_array_keeps_its_whole_chunks():
+    end = result(
+        decoding(json.dumps([chunk("a"), chunk("b"), chunk("c")], indent=1).encode()[:-40], "gemini")
+    )
+    assert (end.message.text, end.error.kind) == ("ab", "truncated-stream")
+
+
+@pytest.mark.parametrize(
+    ("parts", "at_the_end", "at_a_reset"),
+    [
+        ([CODE], "failed", "failed"),
+        ([CODE, OUTPUT], "completed", "failed"),
+        ([CODE, OUTPUT, "42"], "completed", "completed"),
+    ],
+)
+def test_a_stop_after_code_is_the_end_only_if_nothing_more_is_due(parts, at_the_end, at_a_reset):
+    body = sse(chunk("Let me see.", *parts, finish="STOP", usage={"promptTokenCount": 9}))
+    reset = reactivex.concat(reactivex.of(body), reactivex.throw(ConnectionResetError()))
+    end = result(reset.pipe(pipelines.decode("gemini")))
+    assert (result(decoding(body, "gemini")).status, end.status) == (at_the_end, at_a_reset)
+    assert end.usage.estimated == (at_a_reset == "failed")
+
+
+def test_a_call_that_comes_with_a_failure_is_invalid():
+    end = read(chunk(call(name="f", args={"a": 1}), finish="UNEXPECTED_TOOL_CALL"))
+    assert (end.status, end.message.tool_calls[0].arguments) == ("failed", None)
+
+
+def test_media_and_the_service_tier_are_counted():
+    counts = {
+        "promptTokenCount": 50,
+        "candidatesTokenCount": 1300,
+        "promptTokensDetails": [{"modality": "AUDIO", "tokenCount": 40}, {"modality": "TEXT"}],
+        "candidatesTokensDetails": [{"modality": "IMAGE", "tokenCount": 1290}],
+    }
+    usage = read(chunk("Hi", usage=counts), STOP).usage
+    assert usage == Usage(50, 1300, input_audio_tokens=40, output_image_tokens=1290)
+    for name, tier in [("ON_DEMAND_FLEX", "flex"), ("ON_DEMAND", None)]:
+        end = read(chunk("Hi", finish="STOP", usage={"promptTokenCount": 5, "trafficType": name}))
+        assert end.usage.service_tier == tier
+
+
+@pytest.mark.parametrize(("model", "searches"), [("gemini-2.5-flash", 1), ("gemini-3-flash", 2)])
+def test_searches_are_counted_as_the_model_is_billed(model, searches):
+    grounding = {"webSearchQueries": ["a", "b", "a", ""], "groundingChunks": [{"web": {"uri": "u"}}]}
+    last = chunk("Hi", finish="STOP", usage={"promptTokenCount": 5}, groundingMetadata=grounding)
+    assert read(last | {"modelVersion": model}).usage.web_searches == searches

@@ -1,3 +1,4 @@
+import json
 from decimal import Decimal
 
 import pytest
@@ -6,6 +7,7 @@ from rxllm import (
     Citation,
     ContentEnd,
     ContentStart,
+    File,
     Image,
     Limits,
     ProviderPart,
@@ -237,3 +239,86 @@ def test_events_with_no_blank_line_between_them(between):
 )
 def test_usage_in_other_shapes(reports, expected):
     assert result(decoding(chunk("stop") + reports)).usage == expected
+
+
+def ended(*pieces):
+    return result(decoding(b"".join(pieces)))
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        chunk(content="b", reasoning="r", refusal="no"),
+        chunk(content="b", reasoning_content="r", tool_calls=[{"index": 0, "function": {"arguments": "{}"}}]),
+        call(0, "a", "f", "") + call(0, None, None, '{"x":1}'),
+        chunk(content=7),
+        chunk(content="\ud83c") + chunk(content="\udf0a"),
+        chunk(content="b", audio={"transcript": "c"}),
+        sse({"choices": [{"index": 1, "delta": {"content": "other"}}]}),
+        sse({"choices": [{"delta": {"content": "b"}}], "usage": {"prompt_tokens": 1}}) * 5,
+        sse({"choices": [{"delta": {"content": "b"}}], "error": "Broke."}),
+        b"event: error\n" + chunk(content="b"),
+        chunk(content="b", deep=json.loads("[" * 300 + "]" * 300)),
+    ],
+)
+def test_the_short_way_for_usual_chunks_misses_nothing(odd):
+    body = words("a", "a") + odd + answer("z")
+    the_long_way = [event for event in collect(decoding(body, include_raw=True)) if event.type != "raw"]
+    assert untimed(collect(decoding(body)))[1:] == untimed(the_long_way)[1:]
+
+
+def test_a_spoken_answer_has_its_transcript_and_its_sound():
+    pieces = [{"id": "a1", "transcript": "Hi"}, {"data": "YQ=="}, {"data": "Yg==", "transcript": "!"}]
+    counts = usage(
+        9, 5, prompt_tokens_details={"audio_tokens": 4}, completion_tokens_details={"audio_tokens": 3}
+    )
+    end = ended(*(chunk(audio=piece) for piece in pieces), counts, DONE)
+    assert end.message.content == (Text("Hi!"), File(b"ab", "audio/pcm", provider_data={"id": "a1"}))
+    assert (end.usage.input_audio_tokens, end.usage.output_audio_tokens) == (4, 3)
+
+
+@pytest.mark.parametrize(("name", "tier"), [("priority", "priority"), ("default", None), ("on_demand", None)])
+def test_the_service_tier_is_the_last_that_was_named(name, tier):
+    first = sse({"model": "m", "service_tier": "flex", "choices": [{"delta": {"content": "Hi"}}]})
+    last = sse({"service_tier": name, "choices": [], "usage": {"prompt_tokens": 1, "completion_tokens": 1}})
+    assert ended(first, chunk("stop"), last).usage.service_tier == tier
+    assert ended(first, answer()).usage.service_tier == "flex"
+
+
+def test_a_search_is_counted_or_else_named():
+    cited = chunk(content="Hi", annotations=[{"url_citation": {"url": "u"}}]) + chunk("stop")
+    assert ended(cited, usage(1, 1)).usage == Usage(1, 1, uncounted=("server_tools",))
+    assert ended(cited, usage(1, 1, num_search_queries=2)).usage == Usage(1, 1, web_searches=2)
+
+
+def test_a_finish_for_calls_with_no_call_fails_unless_there_is_an_answer():
+    assert ended(chunk(reasoning="Hm."), chunk("tool_calls")).error.kind == "invalid-response"
+    assert ended(words("Hi"), chunk("tool_calls")).reason == "stop"
+
+
+def test_lines_that_a_proxy_wrapped_again():
+    end = ended(b"data: : PROCESSING\n\n", b"data: " + words("Hi"), b"data: " + DONE)
+    assert (end.status, end.message.text) == ("completed", "Hi")
+
+
+CHUNKS = [json.loads(each[6:]) for each in (words("a}"), words("{b"), chunk("stop"))]
+
+
+@pytest.mark.parametrize(
+    "capture",
+    [
+        json.dumps(CHUNKS, indent=2),
+        "\n".join(json.dumps(each, indent=2) for each in CHUNKS) + "\n[DONE]\n",
+        "".join(map(json.dumps, CHUNKS)),
+    ],
+    ids=["array", "pretty", "joined"],
+)
+def test_chunks_with_no_framing(capture):
+    whole, cut = ended(capture.encode()), ended(capture[: capture.index("stop")].encode())
+    assert (whole.status, whole.message.text) == ("completed", "a}{b")
+    assert (cut.error.kind, cut.message.text) == ("truncated-stream", "a}{b")
+
+
+@pytest.mark.parametrize("body", [b"[]", b"[1, 2]", b'[{"id": "m"}]', b'{"a": 1}{"b": 2}'])
+def test_json_that_holds_no_chunks(body):
+    assert ended(body).error.kind == "invalid-response"

@@ -430,3 +430,22 @@ def test_arguments_that_come_only_in_the_final_response():
     assert [call.arguments for call in result(decoding(body, "openai-responses")).message.tool_calls] == [
         {"x": 1}
     ]
+
+
+def test_server_tools_and_the_service_tier_are_counted():
+    kinds = ("web_search_call", "web_search_call", "file_search_call", "code_interpreter_call", "mcp_call")
+    items = [{"type": kind, "id": str(at)} for at, kind in enumerate(kinds)]
+    items.append({"type": "web_search_call", "id": "page", "action": {"type": "open_page"}})
+    about = {"usage": {"input_tokens": 5, "output_tokens": 1}, "service_tier": "flex"}
+    assert read(ending("completed", *items, **about)).usage == Usage(
+        5, 1, web_searches=2, file_searches=1, service_tier="flex", uncounted=("code_interpreter",)
+    )
+    stated = {"web_search": {"num_requests": 7}}
+    assert read(ending("completed", *items, tool_usage=stated, **about)).usage.web_searches == 7
+
+
+@pytest.mark.parametrize("part_done", [[], [event("output_text.done", 2, item_id="b", text="Tides é")]])
+def test_a_done_event_with_a_new_id_and_index_does_not_double_the_text(part_done):
+    begun = added(SAID, content=[]), event("output_text.delta", item_id="msg_1", delta="Tides")
+    end = read(*begun, *part_done, done(SAID, 1, id="c"), ending("completed", SAID | {"id": "d"}))
+    assert end.message.text == "Tides é"

@@ -10,6 +10,9 @@ from rxllm.wires.billing import count_at, service_tier
 
 # These models pay once for a grounded prompt. Later ones pay for each distinct query.
 _BILLED_BY_PROMPT = re.compile(r"gemini-(live-)?[12]\.")
+_DETAILS = re.compile(
+    r'"(?:AUDIO|IMAGE|VIDEO|(?:serviceTier|trafficType)"\s*+:\s*+"(?!standard"|ON_DEMAND"))'
+)
 
 
 class Searches:
@@ -19,6 +22,9 @@ class Searches:
         self.queries: set[str] = set()
         self.source_kinds: set[str] = set()  # such as "web" and "maps"
 
+    def __bool__(self) -> bool:
+        return bool(self.queries or self.source_kinds)
+
     def add(self, queries: Any) -> None:
         if isinstance(queries, list):
             self.queries.update(query for query in queries if isinstance(query, str) and query.strip())
@@ -27,6 +33,11 @@ class Searches:
         if self.queries and _BILLED_BY_PROMPT.search(model or ""):
             return 1 if "web" in self.source_kinds else None
         return len(self.queries) or None
+
+
+def may_have_details(chunk: str) -> bool:
+    """A quick test of a chunk's JSON, which spares a plain answer a second parse."""
+    return _DETAILS.search(chunk, max(chunk.find('"usageMetadata"'), 0)) is not None
 
 
 def with_details(usage: Usage, metadata: dict[str, Any], searches: Searches, model: str | None) -> Usage:

@@ -67,12 +67,12 @@ class Counts(_Camel):
         output = self.candidates_token_count or 0
         if self.thoughts_token_count and (prompt or 0) + output != self.total_token_count:  # or else included
             output += self.thoughts_token_count
+        cached, thoughts = self.cached_content_token_count, self.thoughts_token_count
+        if not for_tools:  # by position, which is quicker, as nearly every chunk has new counts
+            return Usage(prompt, output, cached, None, None, thoughts)
+        context = (prompt or 0) + output
         return Usage(
-            (prompt or 0) + for_tools if for_tools else prompt,
-            output,
-            cache_read_tokens=self.cached_content_token_count,
-            reasoning_tokens=self.thoughts_token_count,
-            context_tokens=(prompt or 0) + output if for_tools else None,
+            (prompt or 0) + for_tools, output, cached, reasoning_tokens=thoughts, context_tokens=context
         )
 
 

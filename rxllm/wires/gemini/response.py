@@ -23,7 +23,7 @@ from rxllm.protocol.fragments import (
 from rxllm.protocol.json import dumps
 from rxllm.protocol.parts import File, Image, ProviderPart, TextKind
 from rxllm.wires.errors import classify, excerpt, is_error
-from rxllm.wires.gemini.billing import with_details
+from rxllm.wires.gemini.billing import may_have_details, with_details
 from rxllm.wires.gemini.chunk import Candidate, Chunk, Counts, FunctionCall, Part
 from rxllm.wires.gemini.grounding import Grounding
 from rxllm.wires.gemini.partial_args import ArgumentWriter
@@ -93,7 +93,7 @@ class GeminiTranslator(Translator[Chunk]):
             elif not payload.candidates and is_error(document := self.parsed(frame)):
                 failure = classify(document)
         counts = payload.usage_metadata
-        if counts is not None and counts != _NO_COUNTS:
+        if counts is not None and (counts.prompt_token_count or counts != _NO_COUNTS):
             self._counted = frame
             if counts != self._counts:
                 self._counts = counts
@@ -119,8 +119,9 @@ class GeminiTranslator(Translator[Chunk]):
         self._leave_text(last=True)
         for part in self._grounding.metadata():
             self.put(WholePart(part))
-        if self._counted:
-            searches, metadata = self._grounding.searches, self.parsed(self._counted)["usageMetadata"]
+        searches = self._grounding.searches
+        if self._counted and (searches or may_have_details(self._counted.data)):
+            metadata = self.parsed(self._counted)["usageMetadata"]
             self.put(UsageReport(with_details(self._counts.usage(), metadata, searches, self._model)))
 
     def _read_candidate(self, candidate: Candidate, frame: Frame) -> ErrorInfo | None:

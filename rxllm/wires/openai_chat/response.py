@@ -3,65 +3,26 @@
 from typing import Any, ClassVar
 
 import msgspec
-from msgspec import Struct
 
-from rxllm.protocol.fragments import Annotation, CallFragment, Frame, Piece, UsageReport, WholePart
-from rxllm.protocol.json import dumps
-from rxllm.protocol.loose_input import image_from_url
+from rxllm.protocol.fragments import Annotation, CallFragment, End, Frame, Piece, UsageReport, WholePart
+from rxllm.protocol.json import check_depth, dumps
 from rxllm.protocol.parts import Citation, ProviderPart
 from rxllm.wires.billing import service_tier
 from rxllm.wires.errors import is_error
 from rxllm.wires.openai_chat.audio import Audio
+from rxllm.wires.openai_chat.blocks import read_blocks
+from rxllm.wires.openai_chat.chunk import Call, Choice, Chunk, Delta, decode_usual_chunk
 from rxllm.wires.openai_chat.usage import read_usage
 from rxllm.wires.translator import Translator
 
 _FAILURES = ("error", "network_error", "insufficient_system_resource", "abort")
+# How many chunks in a row may be unusual before `feed` stops trying. A wrong guess costs a second decode.
+_GUESSES = 3
 
 
-class _Function(Struct, gc=False):
-    name: str | None = None
-    arguments: Any = None
-
-
-class _Call(Struct, gc=False):
-    index: int | None = None
-    id: str | int | None = None  # a number from Kimi on NVIDIA NIM
-    function: _Function | None = None
-    extra_content: Any = None  # Google's thought signature
-
-
-class _Delta(Struct, gc=False):
-    content: Any = None
-    reasoning_content: Any = None
-    reasoning: Any = None
-    tool_calls: list[_Call] | None = None
-    refusal: str | None = None
-    reasoning_details: Any = None  # OpenRouter, Vercel
-    reasoning_text: Any = None  # Copilot
-    annotations: Any = None
-    images: Any = None  # OpenRouter
-    executed_tools: Any = None  # Groq
-    function_call: _Function | None = None
-    audio: dict[str, Any] | None = None
-
-
-class _Choice(Struct, gc=False):
-    delta: _Delta | None = None
-    index: int | None = None
-    finish_reason: str | None = None
-    error: Any = None  # OpenRouter
-
-
-class _Chunk(Struct, gc=False):
-    choices: list[_Choice] | None = None
-    usage: Any = None
-    error: Any = None
-    x_groq: Any = None
-
-
-class ChatTranslator(Translator[_Chunk]):
+class ChatTranslator(Translator[Chunk]):
     wire = "openai-chat"
-    decoder = msgspec.json.Decoder(_Chunk)
+    decoder = msgspec.json.Decoder(Chunk)
     reasons: ClassVar = {
         "stop": "stop",
         "length": "length",
@@ -87,13 +48,37 @@ class ChatTranslator(Translator[_Chunk]):
         self._audio: Audio | None = None
         self._tier: str | None = None
         self._has_output = self._has_text = False
-        self._numbered: list[tuple[_Choice, Frame]] | None = []
+        self._guesses = 0
+        self._numbered: list[tuple[Choice, Frame]] | None = []
 
-    def translate(self, payload: _Chunk, frame: Frame) -> None:
+    def feed(self, item: Frame | End) -> None:
+        """Takes a shorter way for a chunk that has none of the rare fields."""
+        if not (self._guesses and self._plain and type(item) is Frame and item.event is None):
+            return Translator.feed(self, item)
+        try:
+            if len(item.data) > self._shallow:
+                check_depth(item.data, self._max_depth)
+            delta = decode_usual_chunk(item.data).choices[0].delta
+        except (ValueError, RecursionError):
+            self._guesses -= 1
+            return Translator.feed(self, item)
+        self._guesses = _GUESSES
+        if delta.reasoning_content or delta.reasoning:
+            self._has_output = True
+            self.emit(Piece("reasoning", delta.reasoning_content or delta.reasoning))
+        if delta.content:
+            self._has_output = self._has_text = True
+            self.emit(Piece("text", delta.content))
+        if delta.tool_calls:
+            self._has_output, call = True, delta.tool_calls[0]
+            self.emit(CallFragment(call.index, call.function.arguments))
+
+    def translate(self, payload: Chunk, frame: Frame) -> None:
         if not self.identified:
             self._identify(self.parsed(frame), bool(payload.choices))
         for choice in payload.choices or ():
             if (choice.index or self._numbered) and self._set_aside(choice, payload, frame):
+                self._guesses = 0
                 continue
             if (delta := choice.delta) is not None:
                 self._read_delta(delta)
@@ -105,7 +90,7 @@ class ChatTranslator(Translator[_Chunk]):
     def translate_body(self, document: Any) -> None:
         if not document["choices"]:
             raise ValueError("it has no choices")
-        chunk = msgspec.convert(document, _Chunk, strict=False)
+        chunk = msgspec.convert(document, Chunk, strict=False)
         for choice, fields in zip(chunk.choices or (), document["choices"], strict=True):
             choice.delta = None if fields.get("message") else choice.delta  # Perplexity sends both
         self.translate(chunk, Frame(dumps(document).decode()))
@@ -124,7 +109,7 @@ class ChatTranslator(Translator[_Chunk]):
             self._read_numbered()
         super().flush()
 
-    def _set_aside(self, choice: _Choice, payload: _Chunk, frame: Frame) -> bool:
+    def _set_aside(self, choice: Choice, payload: Chunk, frame: Frame) -> bool:
         """Foundry Local and TGI number their chunks in `index`. A true second choice repeats its own."""
         held, index = self._numbered, choice.index or 0
         if held is not None:
@@ -139,7 +124,7 @@ class ChatTranslator(Translator[_Chunk]):
         held, self._numbered = self._numbered, None
         for choice, frame in held or ():
             choice.index = 0
-            self.translate(_Chunk([choice]), frame)
+            self.translate(Chunk([choice]), frame)
 
     def before_end(self) -> None:
         if citations := (*self._citations, *self._sources):
@@ -160,8 +145,9 @@ class ChatTranslator(Translator[_Chunk]):
         if has_choices or chunk.get("model"):
             self.identify(chunk.get("model"), str(chunk.get("id") or ""))
             self._read_about(chunk)
+            self._guesses = _GUESSES
 
-    def _read_delta(self, delta: _Delta) -> None:
+    def _read_delta(self, delta: Delta) -> None:
         # Gateways repeat one piece of reasoning in several fields. It counts once.
         reasoning = delta.reasoning_content or delta.reasoning or delta.reasoning_text
         if delta.reasoning_details:
@@ -177,7 +163,7 @@ class ChatTranslator(Translator[_Chunk]):
             if type(content) is str:
                 self.put(Piece("text", content))
             else:
-                self._read_blocks(content if isinstance(content, list) else [content])
+                read_blocks(content if isinstance(content, list) else [content], self.put)
         if calls := delta.tool_calls:
             self._has_output = True
             for call in calls:
@@ -194,35 +180,13 @@ class ChatTranslator(Translator[_Chunk]):
         if piece.get("transcript"):
             self.put(Piece("text", str(piece["transcript"])))
 
-    def _read_call(self, call: _Call, index: int | None, whole: bool = False) -> None:
+    def _read_call(self, call: Call, index: int | None, whole: bool = False) -> None:
         name, arguments = (call.function.name, call.function.arguments) if call.function else (None, None)
         if type(arguments) is not str:
             arguments = "" if arguments is None else dumps(arguments).decode()
         extra = call.extra_content and {"extra_content": call.extra_content}
         id = str(call.id) if isinstance(call.id, int) else call.id
         self.put(CallFragment(index, arguments, id, name, whole, False, extra))
-
-    def _read_blocks(self, blocks: list[Any]) -> None:
-        """Mistral's reasoning models send content as a list."""
-        for block in blocks:
-            match block:
-                case str(text) | {"type": "text", "text": str(text)}:
-                    if text:
-                        self.put(Piece("text", text))
-                case int() | float():  # Cloudflare sends a token that looks like JSON as that value
-                    self.put(Piece("text", dumps(block).decode()))
-                case {"type": "thinking" | "reasoning"}:
-                    thoughts = block.get("thinking") or block.get("summary") or ""
-                    if (
-                        text := thoughts
-                        if isinstance(thoughts, str)
-                        else "".join(t.get("text", "") for t in thoughts)
-                    ):
-                        self.put(Piece("reasoning", text))
-                case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
-                    self.put(WholePart(image_from_url(url)))
-                case {"type": str(kind)}:
-                    self.put(WholePart(ProviderPart(kind, block)))
 
     def _read_details(self, details: list[dict[str, Any]]) -> str:
         """Joins the pieces of each detail, which must go back whole, and gives their new text."""
@@ -240,13 +204,13 @@ class ChatTranslator(Translator[_Chunk]):
                 new_text += text
         return new_text
 
-    def _read_rare_fields(self, delta: _Delta) -> None:
+    def _read_rare_fields(self, delta: Delta) -> None:
         self._has_output = True
         if delta.refusal:
             self.put(Piece("refusal", delta.refusal))
         if delta.function_call:
-            self._read_call(_Call(function=delta.function_call), 0)
-        self._read_blocks(delta.images or [])
+            self._read_call(Call(function=delta.function_call), 0)
+        read_blocks(delta.images or [], self.put)
         for tool in delta.executed_tools or ():  # sent once when it starts, and again with its output
             self._server_tools[tool.get("index")] = tool
         for annotation in delta.annotations or ():
@@ -275,10 +239,11 @@ class ChatTranslator(Translator[_Chunk]):
                 for each in found
             ]
 
-    def _read_ending(self, chunk: dict[str, Any], choice: _Choice) -> None:
+    def _read_ending(self, chunk: dict[str, Any], choice: Choice) -> None:
+        self._guesses = 0 if choice.finish_reason else self._guesses
         fields = min(chunk["choices"], key=lambda each: int(each.get("index") or 0))
         if fields.get("message") and not self._has_output:  # a whole answer, from a server that cannot stream
-            message = msgspec.convert(fields["message"], _Delta, strict=False)
+            message = msgspec.convert(fields["message"], Delta, strict=False)
             self._read_delta(msgspec.structs.replace(message, tool_calls=None))
             self._has_output = True
             for position, call in enumerate(message.tool_calls or ()):
@@ -293,7 +258,7 @@ class ChatTranslator(Translator[_Chunk]):
             self.finish(choice.finish_reason, "stop" if reason == "tool-calls" and self._has_text else reason)
         self._report(fields.get("usage"))  # Moonshot
 
-    def _read_envelope(self, payload: _Chunk, frame: Frame) -> None:
+    def _read_envelope(self, payload: Chunk, frame: Frame) -> None:
         groq = payload.x_groq if isinstance(payload.x_groq, dict) else {}
         if usage := payload.usage or groq.get("usage"):
             cost = None

@@ -52,9 +52,9 @@ def read_usage(usage: dict[str, Any], cost: Any = None, tier: str | None = None)
         for_an_hour,
         reasoning,
         reported_cost(usage, cost),
-        input_audio_tokens=count_at(prompt, "audio_tokens"),
-        output_audio_tokens=count_at(completion, "audio_tokens"),
-        output_image_tokens=count_at(completion, "image_tokens"),
+        input_audio_tokens=count_at(prompt, "audio_tokens") if prompt.get("audio_tokens") else None,
+        output_audio_tokens=count_at(completion, "audio_tokens") if completion.get("audio_tokens") else None,
+        output_image_tokens=count_at(completion, "image_tokens") if completion.get("image_tokens") else None,
         web_searches=None if usage.keys().isdisjoint(_SEARCH_COUNTS) else _web_searches(usage),
         service_tier=tier,
         uncounted=("citation_tokens",) if usage.get("citation_tokens") else (),  # Perplexity

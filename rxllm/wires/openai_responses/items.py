@@ -5,7 +5,7 @@ in the final response. Servers leave out any of them, so each telling adds only 
 """
 
 from base64 import b64decode
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -133,6 +133,10 @@ class TextItem(Item):
             self._parts[type, index] = TextPart(type, TEXT_KINDS[type], (self.key, type, index))
         return self._parts[type, index]
 
+    def began(self, whole: str) -> bool:
+        """Whether one of the parts so far is the start of `whole`."""
+        return any(part.pieces and whole.startswith("".join(part.pieces)) for part in self._parts.values())
+
     def confirm(self, type: str, index: int, whole: str) -> None:
         """One part is whole."""
         if self.done or ((type, index) not in self._parts and self._repeats(type, whole)):
@@ -212,6 +216,12 @@ def new_item(put: Put, key: int, fields: Json) -> Item:
 
 def text_of(part: Json) -> str:
     return part.get("text") or part.get("refusal") or ""
+
+
+def texts_in(item: Json) -> Iterator[str]:
+    """The text of each part of a whole item."""
+    for parts in _parts_by_type(item["type"], item).values():
+        yield from map(text_of, parts.values())
 
 
 def part_type(item_type: str, part: Json) -> str:

@@ -5,10 +5,11 @@ Neither label can be trusted alone: Copilot changes an item's id on every event,
 """
 
 from collections import deque
+from collections.abc import Iterable
 
 import msgspec
 
-from rxllm.wires.openai_responses.items import Item, Json, Put, new_item
+from rxllm.wires.openai_responses.items import Item, Json, Put, TextItem, new_item, texts_in
 
 
 class _Labels(msgspec.Struct):
@@ -42,15 +43,16 @@ class Output:
         else:
             self._add(index, fields).begin()
 
-    def find(self, type: str, index: int | None, id: str | None) -> Item:
-        """An item that was never announced begins here."""
-        return self._known(type, index, id) or self._add(index, {"type": type, "id": id})
+    def find(self, type: str, index: int | None, id: str | None, whole_text: str = "") -> Item:
+        """An item that was never announced begins here. `whole_text` is the text of a `done` event."""
+        item = self._known(type, index, id) or self._relabelled(type, [whole_text])
+        return item or self._add(index, {"type": type, "id": id})
 
     def complete(self, index: int | None, fields: Json) -> None:
         msgspec.convert(fields, _Labels)
         item = self._known(fields["type"], index, _ids(fields)[0])
         if item is None or (item.done and _ids(item.fields)[0] != _ids(fields)[0]):
-            item = self._add(index, fields)
+            item = self._relabelled(fields["type"], texts_in(fields)) or self._add(index, fields)
         item.complete(fields)
 
     def complete_all(self, final: list[Json]) -> None:
@@ -76,6 +78,13 @@ class Output:
             return labelled.get((type, index, None)) or (labelled.get((type, None, id)) if id else None)
         latest = labelled.get((type, None, None))
         return latest if latest and not latest.done else None
+
+    def _relabelled(self, type: str, whole_texts: Iterable[str]) -> Item | None:
+        """The open item whose text a `done` event repeats, although both its id and its index are new."""
+        latest = self._labelled.get((type, None, None))
+        if isinstance(latest, TextItem) and not latest.done and any(map(latest.began, whole_texts)):
+            return latest
+        return None
 
     def _add(self, index: int | None, fields: Json) -> Item:
         msgspec.convert(fields, _Labels)

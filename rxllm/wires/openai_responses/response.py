@@ -149,15 +149,15 @@ class ResponsesTranslator(Translator[_Event]):
         assert isinstance(item, CallItem)
         return item
 
-    def _text_item(self, part_type: str, event: _Event) -> TextItem:
+    def _text_item(self, part_type: str, event: _Event, whole_text: str = "") -> TextItem:
         type = "reasoning" if TEXT_KINDS[part_type] == "reasoning" else "message"
-        item = self._output.find(type, event.output_index, event.item_id)
+        item = self._output.find(type, event.output_index, event.item_id, whole_text)
         assert isinstance(item, TextItem)
         return item
 
     def _confirm(self, part_type: str, event: _Event, part: Json) -> None:
         if part_type in TEXT_KINDS and (text := text_of(part)):
-            self._text_item(part_type, event).confirm(part_type, event.part_index, text)
+            self._text_item(part_type, event, text).confirm(part_type, event.part_index, text)
 
     def _read_ending(self, response: Json, status: str) -> None:
         if not self._model:  # llama.cpp names it only now
