@@ -11,8 +11,6 @@ and on what comes before the first field.
 
 import re
 from codecs import BOM_UTF8, getincrementaldecoder
-from contextlib import suppress
-from itertools import repeat
 
 from rxllm.parsing.machine import event_too_large, not_utf8
 from rxllm.protocol.fragments import End, Frame
@@ -23,7 +21,6 @@ _FIELD_LINE = re.compile(rf"(?:\A(?:\xef\xbb\xbf)?|[\r\n])(?:{'|'.join(_FIELDS)}
 _OPENING = re.compile(rb"(?:event: ?([\w.-]{1,100})\n)?data: ")
 _BARE_ERROR = re.compile(r'\s*\{\s*"error"\s*:')
 _LONGEST_FIELD_LINE = len(b"\xef\xbb\xbfevent:")
-_MANY_EVENTS = 8
 _LARGE_EVENT = 1 << 16
 _LEADING_COMMENTS = re.compile(r"(?:\s*^:.*)*\s*", re.MULTILINE)
 
@@ -127,10 +124,6 @@ class SseFramer:
             rests[0] = rests[0][len(opening) :]
         elif not self._read_blocks(rests.pop(0), frames):
             return frames
-        if len(rests) > _MANY_EVENTS and b"\n" not in b"".join(rests):
-            labels = repeat(event), repeat(self._id), repeat(self._retry)
-            with suppress(UnicodeDecodeError):  # the loop below reports it
-                return [*frames, *map(Frame, map(bytes.decode, rests), *labels)]
         for rest in rests:
             try:
                 if "\n" not in (data := rest.decode()):

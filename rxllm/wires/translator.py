@@ -29,6 +29,33 @@ _KEEP_ALIVES = ("", "ping", "keepalive", "keep-alive", "null")
 
 
 class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
+    """Turns the frames of one response into fragments. Subclass it to add a wire.
+
+    Args:
+        include_raw: Whether to pass on each of the provider's own events too.
+        max_depth: How deeply an event's JSON may nest.
+
+    Example:
+        ```python
+        import msgspec
+
+        from rxllm.protocol.fragments import Frame, Piece
+        from rxllm.wires import Translator
+
+        class Words(Translator[str]):
+            wire = "words"
+            decoder = msgspec.json.Decoder(str)
+
+            def translate(self, payload, frame):
+                self.put(Piece("text", payload))
+
+        translator, fragments = Words(), []
+        translator.emit = fragments.append
+        translator.feed(Frame('"Hi"'))
+        assert fragments == [Piece("text", "Hi")]
+        ```
+    """
+
     wire: ClassVar[str]
     reasons: ClassVar[dict[str, str]] = {}  # the provider's finish reasons that have a neutral name
     decoder: msgspec.json.Decoder[Payload]
@@ -66,9 +93,11 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
         """Puts whatever is still held, however the stream ended."""
 
     def parsed(self, frame: Frame) -> Any:
+        """All of the event's JSON."""
         return loads(frame.data, self._max_depth)
 
     def identify(self, model: str | None, id: str | None = None) -> None:
+        """Puts the server's names for the model and the response."""
         self.identified = True
         model, id = (name if name and isinstance(name, str) else None for name in (model, id))
         self.put(Identity(self.wire, model, id))
@@ -87,6 +116,7 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
         self.end(End(error if isinstance(error, ErrorInfo) else classify(error)))
 
     def end(self, end: End | None = None) -> None:
+        """Ends the stream. With no `end`, it is complete if the provider finished, and truncated if not."""
         if self._ended:
             return
         self._ended = True
