@@ -134,36 +134,33 @@ class StepBuilder(Machine[Fragment, Event]):
         if type(item) is Identity:
             self._identity = item
         self._open_step()
-        match item:
-            case Identity():
-                pass
-            case Finish():
-                if not (self._finish and self._finish.cuts_short):
-                    self._finish = item
-            case End():
-                self._end(item)
-            case Close(key):
-                self._close_text(key)
-            case Annotation():
-                open = self._texts.get(item.key)
-                (open if open and open.kind == item.kind else self._open_text(item.kind, item.key)).annotate(
-                    item
-                )
-            case CallEnd(call, wire_index):
-                index = self._calls.pop(call.id)
-                self._call_order[index] = wire_index
-                self._close(index, call)
-            case WholePart(part):
-                index = self._next_index()
-                self.emit(whole_part(index, part)[0])
-                self._close(index, part)
-            case Raw():
-                self.emit(item)
-            case _:
-                raise MisuseError(
-                    f"assemble() cannot use a {type(item).__name__}. "
-                    "It comes after sse_decode(), parse_wire(...) and track_tool_calls()."
-                )
+        if type(item) is Finish:
+            if not (self._finish and self._finish.cuts_short):
+                self._finish = item
+        elif type(item) is End:
+            self._end(item)
+        elif type(item) is Close:
+            self._close_text(item.key)
+        elif type(item) is Annotation:
+            open = self._texts.get(item.key)
+            if open is None or open.kind != item.kind:
+                open = self._open_text(item.kind, item.key)
+            open.annotate(item)
+        elif type(item) is CallEnd:
+            index = self._calls.pop(item.call.id)
+            self._call_order[index] = item.index
+            self._close(index, item.call)
+        elif type(item) is WholePart:
+            index = self._next_index()
+            self.emit(whole_part(index, item.part)[0])
+            self._close(index, item.part)
+        elif type(item) is Raw:
+            self.emit(item)
+        elif type(item) is not Identity:
+            raise MisuseError(
+                f"assemble() cannot use a {type(item).__name__}. "
+                "It comes after sse_decode(), parse_wire(...) and track_tool_calls()."
+            )
 
     def _open_step(self) -> None:
         if not self._opening:
@@ -247,6 +244,8 @@ class StepBuilder(Machine[Fragment, Event]):
         return "completed", reason
 
     def _order_of_calls(self) -> tuple[int, ...]:
+        if len(self._call_order) < 2:
+            return ()
         indexes = [index for _, index in sorted(self._call_order.items()) if index is not None]
         if len(indexes) < len(self._call_order) or indexes == sorted(indexes):
             return ()
