@@ -4,153 +4,172 @@ One set of options must work on any model, so what a model would refuse is fitte
 """
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any
 
+from msgspec.structs import replace
+
+from rxllm.catalog.fit_tools import declared_tools, fitted_tools, without_forcing
+from rxllm.catalog.fit_window import LoadPrices, output_limit, reasoning_within, results_within_window
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import Endpoint, lower_case, merged
 from rxllm.catalog.options import ChatOptions
-from rxllm.catalog.pricing import context_window_of
 from rxllm.catalog.urls import joined
-from rxllm.protocol.errors import MisuseError, unknown_name
+from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.json import dumps
-from rxllm.protocol.parts import ToolSpec
-from rxllm.protocol.reasoning import BUDGETS, ReasoningLevel, nearest_level
-from rxllm.protocol.tokens import estimate_tokens
+from rxllm.protocol.messages import Message
+from rxllm.protocol.parts import CacheMarker
+from rxllm.protocol.reasoning import ReasoningLevel, nearest_level
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.transport import Post
-from rxllm.tools import output_schema, spec_of
+from rxllm.tools import output_schema
 from rxllm.wires import Request, get_wire
-from rxllm.wires.request import DEFAULT_MAX_TOKENS, OutputSchema
-
-WINDOW_MARGIN = 4096
-ANSWER_TOKENS = 1024  # neither a reasoning budget nor an estimate leaves the answer less
+from rxllm.wires.portable_schema import is_plain_object, portable_schema
+from rxllm.wires.request import OutputSchema
+from rxllm.wires.system_prompt import asking_for_json
 
 _HEADERS = {"content-type": "application/json", "user-agent": "rxllm"}
 _LINE_BREAK = re.compile(r"[\r\n\0]")
 _SAMPLING = ("temperature", "top_p", "top_k")
+_MOST_ALTERNATIVES = 20  # OpenAI, Gemini and Ollama agree on this
+_LISTS_THAT_ADD_UP = ("tools", "anthropic_beta")
 
 
 async def prepare(
-    endpoint: Endpoint,
-    transcript: Transcript,
-    options: ChatOptions,
-    load_prices: Callable[[], Awaitable[None]] | None = None,
+    endpoint: Endpoint, transcript: Transcript, options: ChatOptions, load_prices: LoadPrices = None
 ) -> Post:
-    """`load_prices` is awaited before the price list is read, which otherwise loads on this thread."""
-    model, output = endpoint.model, options.get("output")
-    tools = transcript.tools(map(spec_of, options.get("tools") or ()))
-    wanted = options.get("reasoning")
-    level = nearest_level(wanted, model.reasoning_levels or ()) if wanted else None
-    limit = _output_limit(endpoint, options.get("max_tokens"), level)
-    if limit and limit > ANSWER_TOKENS:
-        limit = await _within_window(limit, endpoint, transcript, tools, level, load_prices)
-    level, budget = _within_limit(level, limit, endpoint)
+    """The HTTP request, still without its credential.
+
+    Args:
+        endpoint: The model to ask.
+        transcript: The conversation.
+        options: The caller's options.
+        load_prices: Awaited before the price list is read, which otherwise loads on this thread.
+    """
+    model = endpoint.model
+    patch = merged(model.provider_options, options.get("provider_options") or {})
+    _check_one_choice(patch)
+    declared = declared_tools(transcript, options)
+    transcript = await results_within_window(transcript, endpoint, load_prices)
     request = Request(
         model=model.id,
         provider=model.provider,
         transcript=transcript,
-        tools=tools,
-        tool_choice=_tool_choice(options.get("tool_choice"), tools),
-        output=None if output is None else OutputSchema(*output_schema(output)),
+        has_provider_tools=bool(patch.get("tools")),
+        output=_output(options.get("output")),
+        context_window=model.context_window,
+        prompt_cache=_prompt_cache(options.get("prompt_cache")),
+        dialect=model.dialect,
+        **fitted_tools(endpoint, declared, options.get("tool_choice")),
+    )
+    level = _reasoning_level(options.get("reasoning"), request, model)
+    limit = await output_limit(options.get("max_tokens"), level, request, endpoint, load_prices)
+    level, budget = reasoning_within(limit, level, endpoint)
+    request = replace(
+        _with_instructions(request, model),
         max_tokens=limit,
         reasoning=level,
         reasoning_budget=budget,
-        prompt_cache=_prompt_cache(options.get("prompt_cache")),
-        dialect=model.dialect,
-        **_sampling(options, model, level),
+        refuses_prefill=_refuses_prefill(model, level, request),
+        **_sampling(options, endpoint, level),
     )
     encoded = get_wire(endpoint.wire).encode(request)
     headers = _headers(encoded.headers, lower_case(model.headers, options.get("headers") or {}))
-    body = _patched(encoded.body, merged(model.provider_options, options.get("provider_options") or {}))
     try:
-        return Post(joined(endpoint.base_url, encoded.path), headers, dumps(body), endpoint.wire)
+        body = dumps(_patched(encoded.body, patch))
     except TypeError as error:
         raise MisuseError(f"The request cannot be written as JSON: {error}") from None
+    return Post(joined(endpoint.base_url, encoded.path), headers, body, endpoint.wire)
 
 
-def _output_limit(endpoint: Endpoint, asked: int | None, level: ReasoningLevel | None) -> int | None:
-    """The limit to send, reasoning included. Unasked, there is one only where the API wants it."""
-    ceiling = endpoint.model.max_output_tokens
-    if asked is not None:
-        if type(asked) is not int or asked < 1:
-            raise MisuseError(f"max_tokens is a whole number above 0, not {asked!r}.")
-        return min(asked, ceiling or asked)
-    budget = _budget(endpoint.model, level)
-    # Bedrock's own default may be below the budget, which it then refuses.
-    if endpoint.wire == "anthropic" or (endpoint.wire == "bedrock" and budget and endpoint.rules.min_budget):
-        return ceiling or DEFAULT_MAX_TOKENS + budget
-    return None
+def _check_one_choice(patch: Mapping[str, Any]) -> None:
+    for fields in (patch, patch.get("generationConfig"), patch.get("generation_config")):
+        for name in ("n", "candidateCount", "candidate_count"):
+            if isinstance(fields, Mapping) and fields.get(name) not in (None, 1):
+                raise MisuseError(
+                    f"provider_options asks for {name}={fields[name]!r} answers. Each would be billed, but "
+                    "only the first is read. Make one request for each."
+                )
 
 
-async def _within_window(
-    limit: int,
-    endpoint: Endpoint,
-    transcript: Transcript,
-    tools: tuple[ToolSpec, ...],
-    level: ReasoningLevel | None,
-    load_prices: Callable[[], Awaitable[None]] | None,
-) -> int:
-    """The input is only estimated, so it is for the server to say that a request does not fit."""
+def _output(output: Any) -> OutputSchema | None:
+    if output is None:
+        return None
+    name, schema = output_schema(output)
+    return OutputSchema(name, portable_schema(schema))
+
+
+def _reasoning_level(wanted: ReasoningLevel | None, request: Request, model: Model) -> ReasoningLevel | None:
+    """The nearest level that the model has. Where it cannot both reason and use the tools, the tools win."""
+    levels, refuses = model.reasoning_levels or (), model.refuses or ()
+    level = nearest_level(wanted, levels) if wanted else None
+    if request.tools and "tools-with-reasoning" in refuses:
+        if "off" not in levels:
+            raise MisuseError(
+                f"{model.name} always reasons, and takes no tools while it does on this wire. "
+                'Give the Model wire="openai-responses".'
+            )
+        return "off"
+    if request.forces_a_call and "forced-call-with-reasoning" in refuses:
+        return "off"
+    if request.tools and "tools-with-effort" in refuses and level != "off":
+        return None
+    return level
+
+
+def _with_instructions(request: Request, model: Model) -> Request:
+    """What the model cannot be held to, it is asked for in the system prompt."""
+    refuses, asked = model.refuses or (), {}
+    if request.forces_a_call and "forced-call" in refuses:
+        request, asked["rxllm.tool_choice"] = without_forcing(request)
+    if (output := request.output) and (
+        (request.tools and "output-with-tools" in refuses)
+        or ("non-object-output" in refuses and not is_plain_object(output.schema))
+    ):
+        request, asked["rxllm.output"] = replace(request, output=None), asking_for_json(output)
+    return (
+        replace(request, transcript=request.transcript + Message.system(sections=asked)) if asked else request
+    )
+
+
+def _refuses_prefill(model: Model, level: ReasoningLevel | None, request: Request) -> bool:
+    if not model.prefill:
+        return model.prefill is False
+    # Claude continues an answer only if it need not think first, nor fit a schema.
+    return level not in (None, "off") or request.output is not None
+
+
+def _sampling(options: ChatOptions, endpoint: Endpoint, level: ReasoningLevel | None) -> dict[str, Any]:
     model, rules = endpoint.model, endpoint.rules
-    taken = estimate_tokens(transcript, tools) + WINDOW_MARGIN
-    window = model.context_window
-    if window is None and taken + limit > (rules.min_window or 0) and endpoint.provider.price_id:
-        if load_prices:
-            await load_prices()
-        window = context_window_of(endpoint.step_start())
-    if window is None:
-        return limit
-    useful = ANSWER_TOKENS + (BUDGETS["minimal"] if _budget(model, level) else 0)
-    return min(limit, max(window - taken, useful))
-
-
-def _budget(model: Model, level: ReasoningLevel | None) -> int:
-    return model.reasoning_budgets.get(level, BUDGETS.get(level, 0)) if level else 0
-
-
-def _within_limit(
-    level: ReasoningLevel | None, limit: int | None, endpoint: Endpoint
-) -> tuple[ReasoningLevel | None, int | None]:
-    """The level and its budget. Reasoning is off where the smallest budget would crowd out the answer."""
-    model, least = endpoint.model, endpoint.rules.min_budget or 0
-    budget = _budget(model, level)
-    if not budget:
-        return level, None
-    room = budget + least if limit is None else max(limit - ANSWER_TOKENS, 0)
-    if room < least and "off" in (model.reasoning_levels or ()):
-        return "off", None
-    return level, max(min(budget, room), least) or None
-
-
-def _sampling(options: ChatOptions, model: Model, level: ReasoningLevel | None) -> dict[str, Any]:
     refused = set[str](model.refuses or ())
     if (
         model.sampling == "never"
         or (model.sampling == "unless-reasoning" and level not in (None, "off"))
         or (model.sampling == "if-reasoning-off" and level != "off")
     ):
-        refused.update(_SAMPLING)
-    if "top_p-with-temperature" in refused and options.get("temperature") is not None:
+        refused.update((*_SAMPLING, "logprobs"))
+    given: dict[str, Any] = {name: options.get(name) for name in (*_SAMPLING, "seed")}
+    if "top_p-with-temperature" in refused and given["temperature"] is not None:
         refused.add("top_p")
-    given: dict[str, Any] = {name: options.get(name) for name in (*_SAMPLING, "seed") if name not in refused}
-    if (stop := options.get("stop")) and "stop" not in refused:
-        given["stop"] = (stop,) if isinstance(stop, str) else tuple(stop)
-    return given
+    if rules.max_temperature and given["temperature"]:
+        given["temperature"] = min(given["temperature"], rules.max_temperature)
+    stop = options.get("stop") or ()
+    stops = [stop] if isinstance(stop, str) else stop
+    taken = [each for each in stops if (each.strip() if "blank-stop" in refused else each)]
+    given["stop"] = tuple(dict.fromkeys(taken))[: rules.max_stops]
+    given["logprobs"] = _alternatives(options.get("logprobs"))
+    return {name: value for name, value in given.items() if name not in refused}
 
 
-def _tool_choice(choice: str | None, tools: tuple[ToolSpec, ...]) -> str | None:
-    if choice in (None, "auto", "none"):
-        return choice
-    if not tools:
-        raise MisuseError(f"tool_choice={choice!r} asks for a tool call, but no tools were given.")
-    known = ["auto", "none", "required", *(tool.name for tool in tools)]
-    if choice not in known:
-        raise unknown_name("tool_choice", choice, known)
-    return choice
+def _alternatives(logprobs: bool | int | None) -> int | None:
+    if logprobs is None or isinstance(logprobs, bool):
+        return 0 if logprobs else None
+    if type(logprobs) is not int or not 0 <= logprobs <= _MOST_ALTERNATIVES:
+        raise MisuseError(f"logprobs is True, or up to {_MOST_ALTERNATIVES} alternatives, not {logprobs!r}.")
+    return logprobs
 
 
-def _prompt_cache(wanted: object) -> Literal["short", "long"] | None:
+def _prompt_cache(wanted: object) -> CacheMarker | None:
     if wanted not in (None, False, True, "short", "long"):
         raise MisuseError(f'prompt_cache is True, False, "short" or "long", not {wanted!r}.')
     return "long" if wanted == "long" else "short" if wanted else None
@@ -169,14 +188,14 @@ def _headers(from_wire: Mapping[str, str], given: dict[str, str]) -> dict[str, s
 
 
 def _patched(body: Any, patch: Mapping[str, Any]) -> dict[str, Any]:
-    """A JSON merge patch, in which None removes a field, except that a "tools" list is added to ours."""
+    """A JSON merge patch, in which None removes a field, except that lists of tools and betas add to ours."""
     result = dict(body) if isinstance(body, dict) else {}
     for name, value in patch.items():
         if value is None:
             result.pop(name, None)
         elif isinstance(value, Mapping):
             result[name] = _patched(result.get(name), value)
-        elif name == "tools" and isinstance(value, list | tuple):
+        elif name in _LISTS_THAT_ADD_UP and isinstance(value, list | tuple):
             result[name] = [*result.get(name, ()), *value]
         else:
             result[name] = value

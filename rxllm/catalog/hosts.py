@@ -3,7 +3,7 @@
 from typing import Any
 
 from rxllm.catalog.model import Provider, Route, Rule
-from rxllm.catalog.rules import LOW_TO_HIGH
+from rxllm.catalog.rules import LOW_TO_HIGH, OFF_TO_HIGH
 
 
 def _hosted(name: str, base_url: str, *key_env: str, **more: Any) -> Provider:
@@ -19,6 +19,7 @@ def _local(name: str, port: int, variables: str, **more: Any) -> Provider:
         path="/v1",
         key_required=False,
         routes=(_LOCAL_RESPONSES, Route("anthropic", key_header="authorization")),
+        rules=(_OUTPUT_OR_TOOLS,),
         **more,
     )
 
@@ -26,6 +27,22 @@ def _local(name: str, port: int, variables: str, **more: Any) -> Provider:
 _GATEWAY = {"reasoning_control": "object", "reasoning_field": "reasoning"}
 _LOCAL_RESPONSES = Route("openai-responses", dialect={"extra_sampling": True})
 _TEMPLATE = {"reasoning_control": "chat_template_kwargs"}
+
+_OUTPUT_OR_TOOLS = Rule(refuses=("output-with-tools",))
+
+# OpenRouter refuses to turn reasoning off for these, though some of their makers allow it.
+_MUST_REASON = (
+    r"claude-(opus-5[.-][5-9]|sonnet-5[.-][5-9]|\w+-latest)|gemini-(3\.[5-9]-flash|4-argon|flash-latest)"
+    r"|gpt-(5\.2-codex|6\.1-terra-pro|\w+-latest)|grok-(build|latest)|glm-(\w+-)?latest|-thinking"
+    r"|kimi-k2\.7-code|minimax-m(2\.[57]|3\.1-flash)|mistral-large-4|qwen3\.8-(max|2\.4t)|muse-|lfm-2\.5-2"
+    r"|sonar-(deep|pro-search|reasoning)|^(aion-labs|recursive|reflection|sakana|stepfun)/|reka-flash-3"
+)
+_OPENROUTER_RULES = (
+    Rule(r"^(anthropic|qwen)/", wire="openai-chat", dialect={"cache": "cache_control"}),
+    Rule(r"^openai/(?!gpt-oss)", wire="openai-chat", dialect={"system_role": True, "json_schema": "strict"}),
+    Rule(_MUST_REASON, lacks_levels=("off",)),
+    Rule(r"qwen3\.8-flash", refuses=("forced-call-with-reasoning",)),
+)
 
 _GATEWAYS = (
     _hosted(
@@ -35,7 +52,7 @@ _GATEWAYS = (
         price_id="openrouter",
         dialect={**_GATEWAY, "files": "file-or-url"},
         routes=(Route("anthropic", key_header="authorization"),),
-        rules=(Rule(r"^(anthropic|qwen)/", wire="openai-chat", dialect={"cache": "cache_control"}),),
+        rules=_OPENROUTER_RULES,
     ),
     _hosted(
         "vercel",
@@ -44,7 +61,7 @@ _GATEWAYS = (
         "VERCEL_OIDC_TOKEN",
         dialect=_GATEWAY,
     ),
-    _hosted("huggingface", "https://router.huggingface.co/v1", "HF_TOKEN"),
+    _hosted("huggingface", "https://router.huggingface.co/v1", "HF_TOKEN", rules=(_OUTPUT_OR_TOOLS,)),
     _hosted("github", "https://models.github.ai/inference", "GITHUB_TOKEN"),
     _hosted("opencode", "https://opencode.ai/zen/v1", "OPENCODE_API_KEY"),
     _hosted("poe", "https://api.poe.com/v1", "POE_API_KEY"),
@@ -61,10 +78,17 @@ _INFERENCE = (
         price_id="groq",
         dialect={"reasoning_field": "reasoning"},
         rules=(
-            Rule(reasoning_levels=(), refuses=("top_k",)),
+            _OUTPUT_OR_TOOLS,
+            Rule(reasoning_levels=(), refuses=("top_k", "logprobs"), max_stops=4),
             Rule(r"gpt-oss", reasoning_levels=LOW_TO_HIGH),
             Rule(r"qwen3", reasoning_levels=("off", "high")),
             Rule(r"qwen3", wire="openai-chat", dialect={"reasoning_control": "effort-default"}),
+            Rule(
+                r"qwen3\.[89]",
+                wire="openai-chat",
+                reasoning_levels=OFF_TO_HIGH,
+                dialect={"reasoning_control": "effort"},
+            ),
         ),
     ),
     _hosted(
@@ -75,7 +99,7 @@ _INFERENCE = (
         path="/v1",
         price_id="cerebras",
         dialect={"reasoning_field": "reasoning"},
-        rules=(Rule(refuses=("top_k",)), Rule(r"llama", reasoning_levels=())),
+        rules=(_OUTPUT_OR_TOOLS, Rule(refuses=("top_k",), max_stops=4), Rule(r"llama", reasoning_levels=())),
     ),
     _hosted(
         "together",
@@ -93,7 +117,13 @@ _INFERENCE = (
     _hosted("featherless", "https://api.featherless.ai/v1", "FEATHERLESS_AI_API_KEY"),
     _hosted("friendli", "https://api.friendli.ai/serverless/v1", "FRIENDLI_TOKEN"),
     _hosted("inception", "https://api.inceptionlabs.ai/v1", "INCEPTION_API_KEY"),
-    _hosted("meta", "https://api.meta.ai/v1", "META_API_KEY", price_id="meta"),
+    _hosted(
+        "meta",
+        "https://api.meta.ai/v1",
+        "META_API_KEY",
+        price_id="meta",
+        rules=(Rule(refuses=("forced-call", "none-choice")),),
+    ),
     _hosted("modelscope", "https://api-inference.modelscope.cn/v1", "MODELSCOPE_API_KEY"),
     _hosted("nebius", "https://api.tokenfactory.nebius.com/v1", "NEBIUS_API_KEY"),
     _hosted("novita", "https://api.novita.ai/v3/openai", "NOVITA_API_KEY", price_id="novita"),
@@ -127,6 +157,7 @@ _LOCAL = (
             Route("openai-responses", "/v1"),
             Route("anthropic", "/v1", "authorization"),
         ),
+        rules=(_OUTPUT_OR_TOOLS,),
     ),
     _local("llamacpp", 8080, "LLAMACPP", dialect={**_TEMPLATE, "named_tool_choice": False}),
     _local("vllm", 8000, "VLLM", dialect={**_TEMPLATE, "reasoning_field": "reasoning"}),

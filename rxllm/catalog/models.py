@@ -33,20 +33,46 @@ class Endpoint:
     at_home: bool  # the base URL is the provider's own, so credentials from the environment may go to it
     problem: ErrorInfo | None
 
+    @property
+    def input_limit(self) -> int | None:
+        """The most tokens that a prompt may hold, if the user or the rules say. Else the price list does."""
+        return self.model.context_window or self.rules.max_input_tokens
+
+    @property
+    def takes_prefill(self) -> bool:
+        """Whether the model is known to continue an assistant's message that ends the conversation.
+
+        That holds with no `reasoning` and no `output`. With either, it is asked in words to go on.
+        """
+        return bool(self.model.prefill)
+
     def step_start(self) -> StepStart:
         """What operators are told of the model, from which they find its window and prices."""
         model = self.model
         return StepStart(
             model.name,
             provider=model.provider,
-            context_window=model.context_window,
+            context_window=self.input_limit,
             rates=model.rates,
             price_id=self.provider.price_id,
         )
 
 
 class Models:
-    """The built-in providers, and your own providers, models and credentials."""
+    """The built-in providers, and your own providers, models and credentials.
+
+    Args:
+        *entries: Providers and models. One with a built-in's name takes its place.
+        credentials: A credential for each provider, by the provider's name.
+
+    Example:
+        ```python
+        from rxllm import Models, sinks, sources
+
+        models = Models(sources.fake("Noon.", id="tides"))
+        await sources.chat("fake/tides", "When is high tide?", models=models).pipe(sinks.result())
+        ```
+    """
 
     def __init__(
         self,
@@ -59,6 +85,7 @@ class Models:
         self.add(*entries)
 
     def add(self, *entries: Provider | Model) -> None:
+        """Adds providers and models, each in place of any that has its name."""
         for entry in entries:
             if isinstance(entry, Provider):
                 self.providers[entry.name] = entry
@@ -78,7 +105,7 @@ class Models:
         raise unknown_name("provider", model.provider, self.providers)
 
     def resolve(self, model: str | Model) -> Endpoint:
-        """Reads the environment as it is now."""
+        """The model with all its settings. It reads the environment as it is now."""
         model = self.get(model)
         provider = self.providers.get(model.provider) or Provider(
             name=model.provider, wire=model.wire or "", key_required=False
@@ -129,6 +156,7 @@ def _settled(model: Model, credential: Credential, provider: Provider, rules: Ru
         max_output_tokens=model.max_output_tokens or rules.max_output_tokens,
         reasoning_levels=rules.reasoning_levels if model.reasoning_levels is None else model.reasoning_levels,
         sampling=model.sampling or rules.sampling,
+        prefill=rules.prefill if model.prefill is None else model.prefill,
         refuses=rules.refuses if model.refuses is None else model.refuses,
         dialect={**provider.dialect, **rules.dialect, **model.dialect},
         headers=lower_case(provider.headers, credential.headers, model.headers),
@@ -156,6 +184,7 @@ def _key_problem(provider: Provider, api_key: ApiKey | None, at_home: bool) -> E
 
 
 def lower_case(*headers: Mapping[str, str]) -> dict[str, str]:
+    """The headers as one mapping with lower-case names. Later ones win."""
     return {name.lower(): value for each in headers for name, value in each.items()}
 
 

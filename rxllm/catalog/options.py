@@ -12,7 +12,17 @@ from rxllm.tools import ToolLike
 
 
 class ChatOptions(TypedDict, total=False):
-    """docs/requests.md describes each."""
+    """The options of one request. The table in docs/requests.md describes each.
+
+    Example:
+        ```python
+        from rxllm import sinks, sources
+        from rxllm.catalog.options import ChatOptions
+
+        brief: ChatOptions = {"system": "Be brief.", "max_tokens": 200}
+        await sources.chat(sources.fake("Noon."), "When is high tide?", **brief).pipe(sinks.result())
+        ```
+    """
 
     system: str | None
     tools: Iterable[ToolLike]
@@ -24,6 +34,7 @@ class ChatOptions(TypedDict, total=False):
     top_k: int | None
     seed: int | None
     stop: str | Sequence[str]
+    logprobs: bool | int | None
     reasoning: ReasoningLevel | None
     prompt_cache: bool | Literal["short", "long"]
     headers: Mapping[str, str]
@@ -39,6 +50,7 @@ class ChatOptions(TypedDict, total=False):
 
 
 def check_paths(options: ChatOptions) -> None:
+    """Raises `MisuseError` unless `record` and `cache` are paths."""
     for name, what in (("record", "file"), ("cache", "folder")):
         path = options.get(name)
         if path is not None and not (path and isinstance(path, str | PathLike)):
@@ -50,12 +62,14 @@ _ELSEWHERE = {
     "base_url": "Model(provider=..., id=..., base_url=..., api_key=...)",
     "api_key": "Model(provider=..., id=..., api_key=...)",
     "max_steps": "pipelines.loop(stop_when=pipelines.step_limit(...))",
+    "top_logprobs": "logprobs=, with the number of alternatives",
     "extra_body": "provider_options=",
     "response_format": "output=",
 }
 
 
 def unknown_option(name: str, known: Iterable[str]) -> MisuseError:
+    """The error for an option that does not exist, with what to write instead."""
     if name in _ELSEWHERE:
         return MisuseError(f"Unknown option {name!r}. Use {_ELSEWHERE[name]}.")
     return unknown_name("option", name, known)

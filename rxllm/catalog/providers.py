@@ -1,18 +1,20 @@
-"""The built-in providers: makers of models, then clouds. docs/providers.md says how each was checked."""
+"""The built-in providers: the makers of models, then clouds and hosts.
 
+docs/providers.md says how each was checked.
+"""
+
+from rxllm.catalog.clouds import CLOUDS
 from rxllm.catalog.hosts import HOSTS
 from rxllm.catalog.model import Provider, Route, Rule
-from rxllm.catalog.rules import CLAUDE_BINDING_THINKING, LOW_TO_HIGH
-
-_OPENAI_CHAT = Route(
-    "openai-chat",
-    dialect={"max_tokens_field": "max_completion_tokens", "reasoning_field": None, "json_schema": "strict"},
-)
-_OPENAI_RULES = (Rule(refuses=("top_k",)), Rule(r"^(gpt-[5-9]|o3|o4)", refuses=("stop",)))
+from rxllm.catalog.openai_api import OPENAI_CHAT, OPENAI_RULES, WITH_BREAKPOINTS
+from rxllm.catalog.rules import CLAUDE_BINDING_THINKING, LOW_TO_HIGH, MISTRAL_TEMPLATE
 
 _THINKING_SWITCH = {"reasoning_control": "thinking", "json_schema": "json-object"}
 _GLM_RULES = (
     Rule(r"glm-5\.[2-9]", wire="openai-chat", dialect={"reasoning_control": "thinking-and-effort"}),
+    Rule(r"^glm-(4\.[67]|5(\.\d)?)$", wire="openai-chat", dialect={"tool_stream": True}),
+    Rule(r"^glm-4\.5", max_input_tokens=128_000),
+    Rule(r"^glm-(4\.[67](?!v)|5(\.1|v-turbo|-code)?$)", max_input_tokens=200_000),
 )
 
 
@@ -26,7 +28,11 @@ def _google(name: str) -> Provider:
         key_env=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
         price_id="google",
         routes=(Route("openai-chat", "/v1beta/openai", dialect={"reasoning_field": None}),),
-        rules=(Rule(wire="openai-chat", refuses=("top_k", "seed")),),
+        rules=(
+            Rule(wire="openai-chat", refuses=("top_k", "seed"), max_stops=5),
+            Rule(r"gemini-(?![12])", wire="gemini", dialect={"mixed_tools": True}),
+            Rule(r"gemma-3-(4|12|27)b", max_input_tokens=131_072),
+        ),
     )
 
 
@@ -37,6 +43,14 @@ def _alibaba(name: str, host: str) -> Provider:
         base_url=f"https://{host}/compatible-mode/v1",
         key_env=("DASHSCOPE_API_KEY", "ALIBABA_API_KEY"),
         dialect={"reasoning_control": "enable_thinking", "json_schema": "json-object"},
+        rules=(
+            Rule(r"^qwen-max", max_input_tokens=30_720),
+            Rule(r"^qwen3-(max|vl-plus|next)", max_input_tokens=258_048),
+            Rule(
+                r"^qwen(-|3-coder-|3\.[5-9]-|4-)(plus|flash)|^qwen(3\.[7-9]|4)-max", max_input_tokens=991_808
+            ),
+            Rule(r"^(deepseek-v4|glm-5\.[23]|kimi-k3)", max_input_tokens=1_000_000),
+        ),
     )
 
 
@@ -48,11 +62,12 @@ _MAKERS = (
         base_url_env=("OPENAI_BASE_URL",),
         key_env=("OPENAI_API_KEY",),
         price_id="openai",
-        routes=(_OPENAI_CHAT,),
+        routes=(OPENAI_CHAT,),
         rules=(
-            *_OPENAI_RULES,
             Rule(r"^gpt-(4\.1|[5-9])", wire="openai-chat", dialect={"cache": "retention"}),
             Rule(r"^gpt-(4\.1|[5-9])", wire="openai-responses", dialect={"long_cache": "24h"}),
+            *OPENAI_RULES,
+            Rule(WITH_BREAKPOINTS, wire="openai-responses", dialect={"cache_breakpoints": "12h"}),
         ),
     ),
     Provider(
@@ -63,7 +78,16 @@ _MAKERS = (
         path="/v1",
         key_env=("ANTHROPIC_API_KEY",),
         price_id="anthropic",
-        rules=(Rule(CLAUDE_BINDING_THINKING, wire="anthropic", dialect={"drop_stale_thinking": True}),),
+        rules=(
+            Rule(r"^claude-", wire="anthropic", dialect={"eager_arguments": "field"}),
+            Rule(CLAUDE_BINDING_THINKING, wire="anthropic", dialect={"drop_stale_thinking": True}),
+            Rule(r"claude-(opus|sonnet)-5-[6-9]\b", wire="anthropic", dialect={"schema_limits": "raised"}),
+            Rule(
+                r"claude-(fable-5|mythos-5|opus-4-8|opus-5|sonnet-5-[6-9]\b)",
+                wire="anthropic",
+                dialect={"system_role": True},
+            ),
+        ),
     ),
     _google("google"),
     _google("gemini"),
@@ -77,6 +101,10 @@ _MAKERS = (
         price_id="cohere",
         routes=(Route("openai-chat", "/compatibility/v1"),),
         rules=(
+            Rule(tool_names=r"[a-zA-Z_][a-zA-Z0-9_]{0,63}", refuses=("output-with-tools",)),
+            Rule(r"^command-(r|a-(plus|vision))", max_input_tokens=128_000),
+            Rule(r"^(command-a-(03|reasoning)|north-mini-code)", max_input_tokens=256_000),
+            Rule(r"^command-a-translate", max_input_tokens=8000),
             Rule(r"^(command-r|c4ai|command-a-(03|vision|translate))", reasoning_levels=()),
             Rule(r"^(command-r|c4ai)", max_output_tokens=4000),
             Rule(r"^command-a-(03|vision|translate)", max_output_tokens=8000),
@@ -89,13 +117,19 @@ _MAKERS = (
         key_env=("MISTRAL_API_KEY",),
         price_id="mistral",
         dialect={
-            "call_ids": "[a-zA-Z0-9]{9}",
+            **MISTRAL_TEMPLATE,
             "stream_usage": False,
             "seed_field": "random_seed",
             "reasoning_field": "content",
             "files": "document_url",
         },
         rules=(
+            # Mistral continues a message that is marked `prefix`, but repeats it in its answer.
+            Rule(prefill=False, refuses=("logprobs",)),
+            Rule(r"^(mistral-(small|medium)|magistral-\w+|ministral-\w+)-latest", max_input_tokens=262_144),
+            Rule(r"^devstral-.*latest", max_input_tokens=256_000),
+            Rule(r"^(pixtral-large|open-mistral-nemo)", max_input_tokens=128_000),
+            Rule(r"^mistral-large-latest", max_input_tokens=1_048_576),
             Rule(r"tral", reasoning_levels=()),
             Rule(r"mistral-(small|medium)(-latest|-26|-3[.-]5|-3$|$)", reasoning_levels=("off", "high")),
             Rule(r"magistral-\w+-latest", reasoning_levels=("off", "high")),
@@ -108,6 +142,7 @@ _MAKERS = (
         base_url="https://api.x.ai/v1",
         key_env=("XAI_API_KEY",),
         price_id="x-ai",
+        rules=(Rule(prefill=False),),
     ),
     Provider(
         name="deepseek",
@@ -117,7 +152,12 @@ _MAKERS = (
         price_id="deepseek",
         dialect={**_THINKING_SWITCH, "reasoning_control": "thinking-and-effort", "reasoning_required": True},
         routes=(Route("anthropic", "/anthropic/v1", dialect={"json_schema": False}),),
-        rules=(Rule(wire="openai-chat", reasoning_levels=("off", "low", "high", "max")),),
+        rules=(
+            Rule(wire="openai-chat", reasoning_levels=("off", "low", "high", "max"), prefill=False),
+            Rule(r"deepseek-(v[4-9]|flash)", refuses=("forced-call-with-reasoning",)),
+            Rule(r"deepseek-reasoner", refuses=("forced-call",)),
+            Rule(r"deepseek-(chat|reasoner)", max_input_tokens=131_072),
+        ),
     ),
     Provider(
         name="moonshot",
@@ -127,6 +167,7 @@ _MAKERS = (
         price_id="moonshotai",
         dialect={**_THINKING_SWITCH, "reasoning_required": True},
         rules=(
+            Rule(refuses=("forced-call",)),
             Rule(r"moonshot-v1|kimi-k2(-|\.7)", reasoning_levels=()),
             Rule(
                 r"kimi-k[3-9]", wire="openai-chat", sampling="never", dialect={"reasoning_control": "effort"}
@@ -170,99 +211,9 @@ _MAKERS = (
         base_url="https://api.perplexity.ai",
         key_env=("PERPLEXITY_API_KEY",),
         price_id="perplexity",
-        dialect={"reasoning_field": None},
-        rules=(Rule(r"^sonar(?!-deep)", reasoning_levels=()),),
+        dialect={"reasoning_field": None, "user_first": True},
+        rules=(Rule(prefill=False), Rule(r"^sonar(?!-deep)", reasoning_levels=())),
     ),
 )
 
-_AWS_REGION = "{AWS_REGION|AWS_DEFAULT_REGION}"
-_BEDROCK_WITH_SCHEMAS = (
-    r"claude-\w+-4-[56]|qwen\.qwen3|zai\.glm|\.kimi-|minimax-m2|nemotron-nano|gemma-3-(12|27)b"
-    r"|magistral-small|ministral-3|mistral-large-3|voxtral"
-)
-
-_CLOUDS = (
-    Provider(
-        name="azure",
-        sign_in="azure",
-        wire="openai-responses",
-        base_url_env=("AZURE_OPENAI_ENDPOINT",),
-        path="/openai/v1",
-        key_env=("AZURE_OPENAI_API_KEY",),
-        price_id="azure",
-        routes=(_OPENAI_CHAT, Route("anthropic", "/anthropic/v1", models=r"^claude-")),
-        rules=_OPENAI_RULES,
-    ),
-    Provider(
-        name="vertex",
-        sign_in="google",
-        wire="gemini",
-        base_url="https://{GOOGLE_CLOUD_LOCATION}-aiplatform.googleapis.com/v1"
-        "/projects/{GOOGLE_CLOUD_PROJECT}/locations/{GOOGLE_CLOUD_LOCATION}/publishers/google",
-        path="/publishers/google",
-        host_aliases={
-            "global-aiplatform.": "aiplatform.",
-            "us-aiplatform.": "aiplatform.us.rep.",
-            "eu-aiplatform.": "aiplatform.eu.rep.",
-        },
-        key_env=("CLOUDSDK_AUTH_ACCESS_TOKEN",),
-        key_header="authorization",
-        price_id="google",
-        routes=(Route("anthropic", "/publishers/anthropic", "authorization", {"vertex": True}, r"^claude-"),),
-    ),
-    Provider(
-        name="bedrock",
-        sign_in="aws",
-        wire="bedrock",
-        base_url=f"https://bedrock-runtime.{_AWS_REGION}.amazonaws.com",
-        base_url_env=("AWS_ENDPOINT_URL_BEDROCK_RUNTIME",),
-        key_env=("AWS_BEARER_TOKEN_BEDROCK",),
-        key_required=False,  # without one, the request is signed
-        price_id="aws",
-        routes=(Route("openai-chat", "/openai/v1"),),
-        rules=(
-            # An ARN hides its model, and most are Claude.
-            Rule(
-                r"^(?!arn:|.*(claude|nova))",
-                wire="bedrock",
-                refuses=("top_k",),
-                dialect={"cache_points": False, "result_status": False},
-            ),
-            Rule(r"^(?!arn:|.*(claude|nova|gpt-))", wire="bedrock", reasoning_levels=()),
-            # Bedrock enforces a schema for some models, and any of them can be asked in words.
-            Rule(rf"^(?!.*({_BEDROCK_WITH_SCHEMAS}))", wire="bedrock", dialect={"json_schema": False}),
-        ),
-    ),
-    Provider(
-        name="bedrock-mantle",
-        wire="openai-responses",
-        base_url=f"https://bedrock-mantle.{_AWS_REGION}.api.aws/v1",
-        path="/v1",
-        key_env=("AWS_BEARER_TOKEN_BEDROCK",),
-        routes=(Route("openai-responses", "/openai/v1", models=r"gpt-[5-9]"),),
-    ),
-    Provider(
-        name="cloudflare",
-        wire="openai-chat",
-        base_url="https://api.cloudflare.com/client/v4/accounts/{CLOUDFLARE_ACCOUNT_ID}/ai/v1",
-        key_env=("CLOUDFLARE_API_TOKEN",),
-        price_id="cloudflare",
-    ),
-    Provider(
-        name="databricks",
-        wire="openai-chat",
-        base_url_env=("DATABRICKS_HOST",),
-        path="/serving-endpoints",
-        key_env=("DATABRICKS_TOKEN",),
-        price_id="databricks",
-    ),
-    Provider(
-        name="snowflake",
-        wire="openai-chat",
-        base_url="https://{SNOWFLAKE_ACCOUNT}.snowflakecomputing.com/api/v2/cortex/v1",
-        key_env=("SNOWFLAKE_TOKEN",),
-        dialect={"max_tokens_field": "max_completion_tokens"},
-    ),
-)
-
-PROVIDERS = (*_MAKERS, *_CLOUDS, *HOSTS)
+PROVIDERS = (*_MAKERS, *CLOUDS, *HOSTS)

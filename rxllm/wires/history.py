@@ -1,21 +1,20 @@
 """Makes a transcript fit to send to one model. The user's own messages are never changed.
 
-What comes out has no system messages, no empty parts or messages, and no call without arguments. Every
-assistant turn with calls is followed by one tool message that answers each of them, in the order of its
-parts. Whatever is bound to another model (reasoning, signatures, provider parts) is gone, and its images
-and files follow in a user's turn, where every API takes them.
+What comes out has no opening system messages, no empty parts or messages, and no call without arguments.
+Every assistant turn with calls is followed by one tool message that answers each of them, in the order of
+its parts. Whatever is bound to another model (reasoning, signatures, provider parts) is gone, and that
+model's images and files follow in a user's turn, where every API takes them.
 """
 
 import re
-from base64 import b64encode
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Sequence
 from functools import lru_cache
+from itertools import dropwhile
 
 from msgspec.structs import replace
 
 from rxllm.parsing.call_tracker import MADE_UP_ID, made_up_id
-from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.json import dumps
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import (
@@ -30,49 +29,103 @@ from rxllm.protocol.parts import (
     ToolCall,
     ToolResult,
 )
+from rxllm.wires.long_results import shortened
+from rxllm.wires.media import NO_OUTPUT, as_what_it_holds, base64_of, known_media_type, media_type_of, url_of
 from rxllm.wires.request import Request
+from rxllm.wires.system_prompt import in_users_turn
 
-NO_OUTPUT = "(no output)"
+__all__ = [
+    "base64_of",
+    "from_user_first",
+    "known_media_type",
+    "media_type_of",
+    "sendable",
+    "url_of",
+    "written_by",
+]
+
 OPENING = "(The conversation begins.)"
 FROM_ASSISTANT = "(The assistant's last turn included this.)"
+GO_ON = "(Continue from exactly where your last message stopped, without repeating any of it.)"
+RECEIVED = "(I have the tool results.)"  # for an API that wants an assistant's turn after them
 PLAIN_IDS = r"[a-zA-Z0-9_-]{1,40}"
+
+_MADE_UP_ID = re.compile(MADE_UP_ID)
+_MALFORMED_CHARACTERS = 4000  # of a call's arguments, to show to the model that wrote them
 
 _Results = dict[str, deque[ToolResult]]
 
 
-def sendable(request: Request, wire: str, call_ids: str = PLAIN_IDS) -> list[Message]:
-    """`call_ids` is the pattern that this API's ids must match. Any other id becomes nine alphanumerics."""
+def sendable(
+    request: Request,
+    wire: str,
+    call_ids: str = PLAIN_IDS,
+    *,
+    system_role: bool = False,
+    speaker_names: str | None = None,
+) -> list[Message]:
+    """The turns of a request, fitted to what APIs take. `system_prompt.system_text` gives what precedes them.
+
+    Args:
+        request: The request to send.
+        wire: The name of the wire that will send it.
+        call_ids: The pattern that this API's ids must match. Any other id becomes nine alphanumerics.
+        system_role: Whether the API takes a system message after the start. If not, it becomes a user's.
+        speaker_names: The pattern for `Message.name`, if the API has such a field. Any other name is
+            written before the message's text.
+
+    Example:
+        ```python
+        from rxllm import normalize
+        from rxllm.wires import Request
+        from rxllm.wires.history import sendable
+
+        request = Request(model="small", transcript=normalize(["", "Hello."]))
+        assert [turn.text for turn in sendable(request, "my-wire")] == ["Hello."]
+        ```
+    """
     turns: list[Message] = []
-    used_ids: set[str] = set()
-    tools = {tool.name for tool in request.tools}
+    ids = _CallIds(call_ids)
+    offered = {tool.name for tool in request.tools}
     own = True
     for message, results in _with_results(request):
+        answers: list[Part] = []
         if message.role == "assistant":
             own = written_by(message, request, wire)
-            parts = _assistant_parts(message, own, tools)
-            answers = []
+            parts = _assistant_parts(message, own)
             for at, call in enumerate(parts):
-                if isinstance(call, ToolCall):
-                    id = _fitting_id(call.id, call_ids, used_ids, own)
-                    answers.append(replace(_result_of(call, results), call_id=id, name=call.name))
-                    parts[at] = replace(call, id=id) if id != call.id else call
-            _add_turn(turns, message, parts)
-            _add_turn(turns, Message("tool"), answers)
-            if not own and (media := [part for part in message.content if isinstance(part, Image | File)]):
-                turns.append(Message.user(FROM_ASSISTANT, *(replace(m, provider_data=None) for m in media)))
+                if type(call) is ToolCall:
+                    name = call.name if call.name in offered else request.tool_names.sent(call.name)
+                    parts[at] = sent = _sendable_call(call, ids.fitting(call.id, own), name, own)
+                    answers.append(_result_of(call, sent, results))
         else:
             # A provider part that the user wrote answers the model that spoke last.
-            for_this_wire = message.wire == wire if message.wire else own
-            _add_turn(turns, replace(message, role="user"), _user_parts(message, for_this_wire))
+            parts = _user_parts(message, message.wire == wire if message.wire else own)
+        if turn := _turn(message, parts, speaker_names):
+            turns.append(in_users_turn(turn) if turn.role == "system" and not system_role else turn)
+        if answers:
+            turns.append(Message("tool", tuple(answers)))
+        if message.role == "assistant" and not own:
+            turns += _media_as_users(message)
         # APIs refuse a result that answers no call, but what it says may still matter.
-        for stray in (result for unused in results.values() for result in unused):
-            turns.append(Message.user(f"Result of a tool call: {stray.content}", *stray.attachments))
+        for unused in results.values():
+            for stray in unused:
+                attachments = map(as_what_it_holds, stray.attachments)
+                turns.append(Message.user(f"Result of a tool call: {stray.content}", *attachments))
+    if request.refuses_prefill and turns and _is_prefill(turns[-1], request, wire):
+        turns.append(Message.user(GO_ON))
     return turns
 
 
+def _is_prefill(last: Message, request: Request, wire: str) -> bool:
+    """A turn that the server paused is none: it is resumed by sending it back as it is."""
+    is_paused = last.provider_reason == "pause_turn" and written_by(last, request, wire)
+    return last.role == "assistant" and not is_paused
+
+
 def from_user_first(turns: list[Message]) -> list[Message]:
-    """For APIs that refuse a conversation that the assistant opens."""
-    return [Message.user(OPENING), *turns] if turns and turns[0].role == "assistant" else turns
+    """The turns, for an API that refuses a conversation which no user opens."""
+    return turns if turns and turns[0].role != "assistant" else [Message.user(OPENING), *turns]
 
 
 def written_by(message: Message, request: Request, wire: str) -> bool:
@@ -81,11 +134,11 @@ def written_by(message: Message, request: Request, wire: str) -> bool:
     same_wire = message.wire == wire if message.wire else message.provider is not None
     if not same_wire or message.provider not in (None, request.provider):
         return False
-    # Decoded from somebody's bytes, a message knows only the server's dated name for the model, or none.
+    # A message decoded from saved bytes knows only the server's dated name for the model, or none.
     if message.provider is None and not message.model:
         return True
-    names = (message.model_id, message.response_model)
-    return _undated(request.model) in [_undated(name) for name in names if name]
+    model = _undated(request.model)
+    return model == _undated(message.model_id or "") or model == _undated(message.response_model or "")
 
 
 @lru_cache(maxsize=256)
@@ -93,54 +146,87 @@ def _undated(model: str) -> str:
     return re.sub(r"([-@]\d{4}-?\d\d-?\d\d|-latest)$", "", model.rpartition("/")[2].lower())
 
 
-def _with_results(request: Request) -> Iterator[tuple[Message, _Results]]:
+def _with_results(request: Request) -> list[tuple[Message, _Results]]:
     """Each turn, with the results that come before the next assistant turn, wherever they were put."""
     turns: list[tuple[Message, _Results]] = [(Message("user"), {})]
     results = turns[0][1]
-    for message in request.transcript:
+    for message in dropwhile(lambda message: message.role == "system", request.transcript.messages):
         if message.role == "assistant":
             results = {}
-        if message.role != "system":
+        only_results = message.role != "assistant"
+        for part in message.content:
+            if type(part) is ToolResult:
+                results.setdefault(part.call_id, deque()).append(part)
+            else:
+                only_results = False
+        if not only_results:
             turns.append((message, results if message.role == "assistant" else {}))
-        for result in message.tool_results:
-            results.setdefault(result.call_id, deque()).append(result)
-    return iter(turns)
+    return turns
 
 
-def _add_turn(turns: list[Message], message: Message, parts: Collection[Part]) -> None:
-    if any(not isinstance(part, Reasoning) for part in parts):
-        turns.append(replace(message, content=tuple(parts), call_order=()))
+def _turn(message: Message, parts: list[Part], speaker_names: str | None) -> Message | None:
+    if not parts or (type(parts[-1]) is Reasoning and all(type(part) is Reasoning for part in parts)):
+        return None
+    name = message.name
+    if name and not (speaker_names and re.fullmatch(speaker_names, name)):
+        parts, name = _with_speaker(name, parts), None
+    role = "user" if message.role == "tool" else message.role
+    return replace(message, role=role, content=tuple(parts), call_order=(), name=name)
+
+
+def _with_speaker(name: str, parts: Sequence[Part]) -> list[Part]:
+    at, first = next((at, part) for at, part in enumerate(parts) if not isinstance(part, Reasoning))
+    named = (
+        [replace(first, text=f"{name}: {first.text}")]
+        if isinstance(first, Text)
+        else [Text(f"{name}:"), first]
+    )
+    return [*parts[:at], *named, *parts[at + 1 :]]
 
 
 def _user_parts(message: Message, for_this_wire: bool) -> list[Part]:
-    return [
-        part
+    parts: list[Part] = []
+    for part in message.content:
+        if isinstance(part, Text):
+            if part.text.strip():
+                parts.append(part)
+        elif message.role == "system":
+            continue
+        elif isinstance(part, Image | File):
+            parts.append(as_what_it_holds(part))
+        elif isinstance(part, ProviderPart) and for_this_wire:
+            parts.append(part)
+    return parts
+
+
+def _media_as_users(message: Message) -> list[Message]:
+    media = [
+        as_what_it_holds(replace(part, provider_data=None))
         for part in message.content
-        if (isinstance(part, Text) and part.text.strip())
-        or isinstance(part, Image | File)
-        or (isinstance(part, ProviderPart) and for_this_wire)
+        if type(part) is Image or type(part) is File
     ]
+    return [Message.user(FROM_ASSISTANT, *media)] if media else []
 
 
-def _assistant_parts(message: Message, own: bool, tools: Collection[str]) -> list[Part]:
+def _assistant_parts(message: Message, own: bool) -> list[Part]:
     by_hand = not (message.wire or message.model or message.status)
     # Half of a server-run tool call is refused, and a step that broke off may hold one anywhere.
     broke_off = message.status in ("failed", "cancelled")
-    says_something = bool(message.text.strip() or message.refusal.strip())
-    calls = iter(message.tool_calls)
+    reordered = iter(message.tool_calls) if message.call_order else None
     parts: list[Part] = []
     for part in message.content:
-        if isinstance(part, Text | Refusal):
-            text = part if own and isinstance(part, Text) else Text(part.text)
+        if isinstance(part, ToolCall):
+            parts.append(next(reordered) if reordered else part)
+        elif isinstance(part, Text):
             # Space between two cited stretches is part of the text, but a message of nothing else is empty.
-            if text.provider_data or (text.text and says_something):
-                parts.append(text)
-        elif isinstance(part, ToolCall):
-            parts.append(_sendable_call(next(calls), own, tools))
+            if part.text.strip() or (own and part.provider_data) or (part.text and message.text.strip()):
+                parts.append(part if own else Text(part.text, cache=part.cache))
+        elif isinstance(part, Refusal):
+            if part.text.strip():
+                parts.append(Text(part.text))
         elif isinstance(part, Reasoning):
-            if (own or by_hand) and (
-                part.text or part.signature or part.encrypted_content or part.provider_data
-            ):
+            holds_something = part.text or part.signature or part.encrypted_content or part.provider_data
+            if (own or by_hand) and holds_something:
                 parts.append(part)
         elif own and (isinstance(part, Image | File) or (isinstance(part, ProviderPart) and not broke_off)):
             parts.append(part)
@@ -154,49 +240,35 @@ def _leads_to_more(part: Part) -> bool:
     return isinstance(part, Reasoning) or (isinstance(part, ProviderPart) and part.tool_name is not None)
 
 
-def _sendable_call(call: ToolCall, own: bool, tools: Collection[str]) -> ToolCall:
+def _sendable_call(call: ToolCall, id: str, name: str, own: bool) -> ToolCall:
     """The text is written afresh, because it may be cut off, blank, or JSON that we repaired."""
     arguments = call.arguments or {}
-    # A model may make up a name such as "multi_tool_use.parallel", which even its own API refuses.
-    name = call.name if call.name in tools else re.sub(r"[^a-zA-Z0-9_-]", "_", call.name)[:64] or "unnamed"
     kept = call.provider_data if own else None
-    return ToolCall(call.id, name, arguments, dumps(arguments).decode(), call.error, kept)
+    return ToolCall(id, name, arguments, dumps(arguments).decode(), call.error, kept, call.cache)
 
 
-def _result_of(call: ToolCall, results: _Results) -> ToolResult:
-    if not results.get(call.id):
-        return ToolResult(call.id, call.error or UNKNOWN_OUTCOME, is_error=True)
-    result = results[call.id].popleft()
-    return result if result.content.strip() or result.attachments else replace(result, content=NO_OUTPUT)
+def _result_of(call: ToolCall, sent: ToolCall, results: _Results) -> ToolResult:
+    waiting = results.get(call.id)
+    result = waiting.popleft() if waiting else ToolResult("", call.error or UNKNOWN_OUTCOME, is_error=True)
+    attachments = result.attachments and tuple(map(as_what_it_holds, result.attachments))
+    content = result.content if attachments or result.content.strip() else NO_OUTPUT
+    # APIs refuse a call whose arguments are no JSON object, so the model reads them in the result.
+    if call.arguments is None and call.arguments_text.strip():
+        content += f"\nThe arguments that you wrote:\n{shortened(call.arguments_text, _MALFORMED_CHARACTERS)}"
+    return ToolResult(sent.id, content, sent.name, result.is_error, attachments, result.cache)
 
 
-def _fitting_id(id: str, pattern: str, used: set[str], own: bool) -> str:
-    from_this_server = own and not re.fullmatch(MADE_UP_ID, id)
-    fits = from_this_server or re.fullmatch(pattern, id) is not None
-    while not fits or id in used:
-        id, fits = made_up_id(f"{id}/{len(used)}")[-9:], True
-    used.add(id)
-    return id
+class _CallIds:
+    """The ids of one request, in which no two calls may share one."""
 
+    def __init__(self, pattern: str) -> None:
+        self._fits = re.compile(pattern).fullmatch
+        self._used: set[str] = set()
 
-def base64_of(part: Image | File) -> str:
-    if part.data is None:
-        raise MisuseError(f"This API cannot fetch {part.url!r}. Pass the {part.type}'s bytes as `data`.")
-    return b64encode(part.data).decode()
-
-
-def known_media_type(part: Image | File) -> str | None:
-    from mimetypes import guess_type
-
-    name = (part.name if isinstance(part, File) else None) or (part.url or "").partition("?")[0]
-    return part.media_type or guess_type(name)[0]
-
-
-def media_type_of(part: Image | File) -> str:
-    if media_type := known_media_type(part):
-        return media_type
-    raise MisuseError(f"Give this {part.type} a `media_type`, such as 'image/png' or 'application/pdf'.")
-
-
-def url_of(part: Image | File) -> str:
-    return part.url or f"data:{media_type_of(part)};base64,{base64_of(part)}"
+    def fitting(self, id: str, own: bool) -> str:
+        # A server takes back the ids that it made, whatever they look like.
+        fits = bool(self._fits(id) or (own and id and not _MADE_UP_ID.fullmatch(id)))
+        while not fits or id in self._used:
+            id, fits = made_up_id(f"{id}/{len(self._used)}")[-9:], True
+        self._used.add(id)
+        return id

@@ -1,14 +1,98 @@
-"""Files that are really text. Most APIs take only PDFs as files, but all of them take text."""
+"""Images and files, in the forms that APIs take them."""
 
-from rxllm.protocol.parts import File, Image
-from rxllm.wires.history import media_type_of
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from rxllm.protocol.errors import MisuseError
+from rxllm.protocol.parts import File, Image, Text, ToolResult
+
+NO_OUTPUT = "(no output)"
 
 _TEXT_ENDINGS = ("json", "xml", "yaml", "toml", "javascript")
+_MAGIC_NUMBERS = {
+    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/webp": re.compile(rb"RIFF.{4}WEBP", re.DOTALL),
+    "application/pdf": re.compile(rb"%PDF-\d"),
+}
+_DATA_URL = re.compile(r"data:([^;,]*)[^,]*;base64,")
+
+
+def as_what_it_holds(part: Image | File) -> Image | File:
+    """The part as an `Image` if it holds a picture and as a `File` if not, with a `data:` URL as bytes."""
+    if part.url and (header := _DATA_URL.match(part.url)):
+        try:
+            data = b64decode(part.url[header.end() :])
+        except ValueError as error:
+            raise MisuseError(f"The `data:` URL of this {part.type} is not base64: {error}") from None
+        part = replace(part, data=data, url=None, media_type=part.media_type or header[1] or None)
+    media_type = known_media_type(part) or ""
+    if isinstance(part, Image) and part.data and media_type == "application/pdf":
+        return File(part.data, media_type, part.url, None, part.provider_data, part.cache)
+    if isinstance(part, File) and media_type.startswith("image/") and not media_type.endswith("xml"):
+        return Image(part.data, media_type, part.url, part.provider_data, part.cache)
+    return part
+
+
+def known_media_type(part: Image | File) -> str | None:
+    """The type that the bytes show, since APIs refuse a wrong one. Else the given type, or the name's."""
+    if part.data:
+        for media_type, magic_number in _MAGIC_NUMBERS.items():
+            if magic_number.match(part.data):
+                return media_type
+    if part.media_type:
+        return "image/jpeg" if part.media_type == "image/jpg" else part.media_type
+    from mimetypes import guess_type
+
+    name = (part.name if isinstance(part, File) else None) or (part.url or "").partition("?")[0]
+    return guess_type(name)[0]
+
+
+def media_type_of(part: Image | File) -> str:
+    """The media type, for an API that demands one."""
+    if media_type := known_media_type(part):
+        return media_type
+    raise MisuseError(f"Give this {part.type} a `media_type`, such as 'image/png' or 'application/pdf'.")
+
+
+def base64_of(part: Image | File) -> str:
+    """The bytes in base64, for an API that cannot fetch a URL."""
+    if part.data is None:
+        raise MisuseError(f"This API cannot fetch {part.url!r}. Pass the {part.type}'s bytes as `data`.")
+    return b64encode(part.data).decode()
+
+
+def url_of(part: Image | File) -> str:
+    """The part's URL, or its bytes as a `data:` URL."""
+    return part.url or f"data:{media_type_of(part)};base64,{base64_of(part)}"
 
 
 def plain_text_of(part: Image | File) -> str | None:
+    """The contents of a file that is really text. Most APIs take only PDFs as files, but all take text."""
     if isinstance(part, Image) or part.data is None:
         return None
     media_type = media_type_of(part).partition(";")[0]
     is_text = media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)
     return part.data.decode("utf-8-sig", "replace") if is_text else None
+
+
+def attachments_moved_out(
+    results: Iterable[ToolResult], may_stay: Callable[[ToolResult, Image | File], bool] | None = None
+) -> list[ToolResult | Text | Image | File]:
+    """The results, and after them the attachments that the API refuses inside one, each under a label."""
+    kept: list[ToolResult] = []
+    moved: list[Text | Image | File] = []
+    for result in results:
+        if not result.attachments:
+            kept.append(result)
+            continue
+        staying = tuple(part for part in result.attachments if may_stay and may_stay(result, part))
+        if leaving := [part for part in result.attachments if part not in staying]:
+            moved += [Text(f"From the tool call {result.call_id}:"), *leaving]
+        content = result.content if result.content.strip() or staying else NO_OUTPUT
+        kept.append(replace(result, content=content, attachments=staying))
+    return [*kept, *moved]

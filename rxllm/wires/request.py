@@ -1,16 +1,16 @@
 """What goes into a wire's encoder, and what comes out."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from rxllm.protocol.errors import MisuseError
-from rxllm.protocol.json import dumps
-from rxllm.protocol.parts import ToolSpec
+from rxllm.protocol.parts import CacheMarker, ToolSpec
 from rxllm.protocol.reasoning import ReasoningLevel
 from rxllm.protocol.transcript import Transcript
+from rxllm.wires.tool_names import ToolNames, tool_names
 
 D = TypeVar("D", bound=Struct)
 
@@ -18,36 +18,75 @@ DEFAULT_MAX_TOKENS = 8192  # for the answer, where an API demands a limit and th
 
 
 class OutputSchema(Struct, frozen=True):
+    """The JSON Schema that the answer must fit, and its name for APIs that want one."""
+
     name: str
     schema: dict[str, Any]
 
 
 class Request(Struct, frozen=True, kw_only=True):
-    """A provider-neutral request, already fitted to its model. `None` leaves a choice to the server."""
+    """A provider-neutral request, already fitted to its model. `None` leaves a choice to the server.
 
-    model: str  # the provider's own id
+    Args:
+        model: The provider's own id for the model.
+        transcript: The conversation. `history.sendable` makes it fit to send.
+        provider: The provider's name.
+        tools: The tools on offer, under names that the API takes.
+        tool_names: Gives the name to send for a call in the transcript.
+        tool_choice: "auto", "none", "required", or the name of one of `tools`.
+        has_provider_tools: Whether `provider_options` adds tools that the provider runs.
+        output: The schema of the answer.
+        max_tokens: The most tokens to generate, reasoning included.
+        context_window: The window that the user gave, for a server that must be told.
+        temperature: A sampling setting, as are `top_p`, `top_k` and `seed`.
+        stop: Strings that end the answer.
+        logprobs: Asks for each token's log probability, and those of this many alternatives.
+        reasoning: How hard the model should think.
+        reasoning_budget: The same level in tokens, for APIs that take a budget.
+        prompt_cache: For how long the provider should cache the prompt.
+        refuses_prefill: Whether the conversation must not end in an assistant's turn.
+        dialect: How the server departs from its wire. `flags` reads it.
+
+    Example:
+        ```python
+        from rxllm import normalize
+        from rxllm.wires import Request, get_wire
+
+        request = Request(model="small", transcript=normalize("Hello."), max_tokens=50)
+        assert get_wire("openai-chat").encode(request).body["max_tokens"] == 50
+        ```
+    """
+
+    model: str
     transcript: Transcript
     provider: str | None = None
     tools: tuple[ToolSpec, ...] = ()
-    tool_choice: str | None = None  # "auto", "none", "required", or the name of a tool
+    tool_names: ToolNames = tool_names()
+    tool_choice: str | None = None
+    has_provider_tools: bool = False
     output: OutputSchema | None = None
     max_tokens: int | None = None
+    context_window: int | None = None
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None
     seed: int | None = None
     stop: tuple[str, ...] = ()
+    logprobs: int | None = None
     reasoning: ReasoningLevel | None = None
-    reasoning_budget: int | None = None  # the same level in tokens, for APIs that take a budget
-    prompt_cache: Literal["short", "long"] | None = None
+    reasoning_budget: int | None = None
+    prompt_cache: CacheMarker | None = None
+    refuses_prefill: bool = False
     dialect: Mapping[str, Any] = {}
 
     @property
     def named_tool(self) -> str | None:
+        """The tool that `tool_choice` names, if it names one."""
         return None if self.tool_choice in ("auto", "none", "required") else self.tool_choice
 
     @property
     def forces_a_call(self) -> bool:
+        """Whether the model must call a tool."""
         return bool(self.tools) and self.tool_choice not in (None, "auto", "none")
 
     def flags(self, dialect: type[D]) -> D:
@@ -59,7 +98,20 @@ class Request(Struct, frozen=True, kw_only=True):
 
 
 class HttpRequest(Struct, frozen=True):
-    """A POST of JSON. `path` is joined to the base URL, and the credential is added later."""
+    """A POST of JSON, as a wire's encoder returns it. The credential is added later.
+
+    Args:
+        path: What is joined to the base URL.
+        body: The JSON object to send.
+        headers: Headers that the API needs.
+
+    Example:
+        ```python
+        from rxllm.wires import HttpRequest
+
+        post = HttpRequest("/generate", {"prompt": "Hello."})
+        ```
+    """
 
     path: str
     body: dict[str, Any]
@@ -71,15 +123,6 @@ def present(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value or isinstance(value, int | float | str)}
 
 
-def system_asking_for_json(request: Request) -> str:
-    """The system prompt with the output schema spelled out, for a model that cannot be held to it."""
-    if request.output is None:
-        return request.transcript.system
-    schema = dumps(request.output.schema).decode()
-    ask = f"Answer with only a JSON value, and no other text, that fits this JSON Schema:\n{schema}"
-    return "\n\n".join(filter(None, [request.transcript.system, ask]))
-
-
-def cache_control(request: Request) -> dict[str, str]:
-    """Anthropic's mark for the end of a prefix to cache, which gateways pass on."""
-    return {"type": "ephemeral", "ttl": "1h"} if request.prompt_cache == "long" else {"type": "ephemeral"}
+def logprob_fields(request: Request, switch: str = "logprobs", count: str = "top_logprobs") -> dict[str, Any]:
+    """The two fields with which most APIs are asked for log probabilities."""
+    return {} if request.logprobs is None else present(**{switch: True, count: request.logprobs or None})

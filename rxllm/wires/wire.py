@@ -12,9 +12,30 @@ from rxllm.wires.translator import AnyTranslator
 
 @dataclass(frozen=True, kw_only=True)
 class Wire:
+    """One API's format. `register_wire` makes it available to providers and models.
+
+    Args:
+        name: What a `Provider` or `Model` gives as its `wire`.
+        encode: Writes the HTTP request.
+        translator: Reads the response's events.
+        framer: Cuts the response into events. It is given the size limit of one.
+        key_header: The header for the key. Only "authorization" gets "Bearer " before it.
+        signature: Recognises this wire in a captured response.
+
+    Example:
+        ```python
+        from dataclasses import replace
+
+        from rxllm.wires import get_wire, register_wire
+
+        chat = get_wire("openai-chat")
+        register_wire(replace(chat, name="acme-chat", key_header="x-acme-key", signature=None))
+        ```
+    """
+
     name: str
     encode: Callable[[Request], HttpRequest]
     translator: type[AnyTranslator]
-    framer: Callable[[int], Framer] = SseFramer  # takes the size limit of one event
-    key_header: str = "authorization"  # which alone gets "Bearer " before the key
-    signature: re.Pattern[bytes] | None = None  # finds this wire in a captured response
+    framer: Callable[[int], Framer] = SseFramer
+    key_header: str = "authorization"
+    signature: re.Pattern[bytes] | None = None

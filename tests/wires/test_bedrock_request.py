@@ -113,7 +113,9 @@ def test_its_own_turn_goes_back_and_roles_alternate():
         {"toolUse": {"toolUseId": "one", "name": "f", "input": {}}},
     ]
     assert user["content"] == [
-        {"toolResult": {"toolUseId": "one", "content": [{"text": "No."}, SENT_PICTURE], "status": "error"}},
+        {"toolResult": {"toolUseId": "one", "content": [{"text": "No."}], "status": "error"}},
+        {"text": "From the tool call one:"},
+        SENT_PICTURE,
         {"text": "More."},
     ]
     user = body("Hi", turn, failure, dialect={"result_status": False})["messages"][2]

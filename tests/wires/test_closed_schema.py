@@ -46,4 +46,9 @@ def test_an_open_shape_has_no_closed_form(field):
 def test_optional_fields():
     schema = {"type": "object", "properties": {"minimum": {"type": "integer"}}}
     assert closed_schema(schema, optional_fields=True) == schema | {"additionalProperties": False}
-    assert closed_schema(schema, optional_fields=False) is None
+    nullable = {"anyOf": [{"type": "integer"}, {"type": "null"}]}
+    assert closed_schema(schema, optional_fields=False) == schema | {
+        "properties": {"minimum": nullable},
+        "required": ["minimum"],
+        "additionalProperties": False,
+    }

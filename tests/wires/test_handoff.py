@@ -202,7 +202,7 @@ def test_hand_off(first, second):
         "And tomorrow?",
     ):
         assert text.count(said) == 1, said
-    assert (text.count(SENT_PICTURE), text.count("not a JSON object"), text.count("Cove")) == (2, 1, 0)
+    assert (text.count(SENT_PICTURE), text.count("not a JSON object"), text.count("Cove")) == (2, 1, 1)
     if first == second:
         assert [each for each in BOUND[1:] if each.encode() in ANSWERS[first] and each not in text] == []
         assert THOUGHT in text or first == "openai-chat"  # which sends `reasoning_details` in its place

@@ -134,7 +134,7 @@ def test_every_call_is_answered_at_once_and_in_order():
             "tool",
             answer("a", UNKNOWN_OUTCOME, is_error=True),
             answer("b"),
-            answer("c", "Cut off.", is_error=True),
+            answer("c", 'Cut off.\nThe arguments that you wrote:\n{"x', is_error=True),
         ),
         ("user", Text("Hurry.")),
     ]

@@ -104,7 +104,7 @@ def test_a_named_tool(named, names):
 
 
 def test_a_schema_outside_the_strict_subset_is_sent_as_it_is():
-    schema = CITY | {"required": []}
+    schema = CITY | {"additionalProperties": {"type": "string"}}
     sent = body(output=OutputSchema("x", schema), dialect={"json_schema": "strict"})
     assert sent["response_format"]["json_schema"] == {"name": "x", "schema": schema}
 
@@ -165,9 +165,9 @@ def test_attachments_follow_the_results():
 
 
 def test_an_answer_with_nothing_to_send_is_left_out():
-    assert [each["role"] for each in body("Draw.", own(Image(url=LINK)), "Again.")["messages"]] == [
-        "user"
-    ] * 2
+    assert body("Draw.", own(Image(url=LINK)), "Again.")["messages"] == [
+        {"role": "user", "content": "Draw.\n\nAgain."}
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,62 +1,71 @@
 """Writes a Messages API request."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 from urllib.parse import quote
 
 from msgspec import Struct
 
 from rxllm.protocol.messages import Message
-from rxllm.protocol.parts import File, Image, Part, ProviderPart, Reasoning, Text, ToolCall, ToolResult
-from rxllm.wires.closed_schema import closed_schema
-from rxllm.wires.history import base64_of, media_type_of, sendable
-from rxllm.wires.media import plain_text_of
-from rxllm.wires.request import (
-    DEFAULT_MAX_TOKENS,
-    HttpRequest,
-    Request,
-    cache_control,
-    present,
-    system_asking_for_json,
+from rxllm.protocol.parts import (
+    File,
+    Image,
+    Part,
+    ProviderPart,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
 )
+from rxllm.wires.cache_markers import MARKER, Block, fit_markers, marked
+from rxllm.wires.claude import BINDING_BETA, EAGER_ARGUMENTS_BETA, adaptive_thinking, budget_thinking
+from rxllm.wires.closed_schema import ClaudeSchemas
+from rxllm.wires.history import from_user_first, sendable
+from rxllm.wires.media import attachments_moved_out, base64_of, media_type_of, plain_text_of
+from rxllm.wires.request import DEFAULT_MAX_TOKENS, HttpRequest, Request, present
+from rxllm.wires.system_prompt import in_users_turn, system_parts
 
-Block = dict[str, Any]
-
-_BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _DOCUMENT_SETTINGS = ("citations", "context", "title", "cache_control")
 
 
 class Dialect(Struct, frozen=True, forbid_unknown_fields=True):
+    """How a server or model departs from the Messages API."""
+
     thinking: Literal["budget", "adaptive"] = "budget"
     thinking_off: Literal["disabled", "between_tools"] = "disabled"
     # Newer models refuse thinking that follows a changed prefix, as after a compaction, unless told this.
     drop_stale_thinking: bool = False
     json_schema: bool = True  # if not, the system prompt asks for the output schema
+    schema_limits: Literal["standard", "raised"] = "standard"  # on the strict schemas of one request
+    # Unless it is asked, by a field of each tool or by a beta, Claude holds back a call's arguments.
+    eager_arguments: Literal["field", "beta"] | None = None
+    system_role: bool = False  # the model follows a system message among the others
     vertex: bool = False  # the model goes in the path, and the version in the body
 
 
 def encode(request: Request) -> HttpRequest:
+    """The request as the Messages API takes it."""
     dialect = request.flags(Dialect)
-    history = sendable(request, "anthropic")
+    history = sendable(request, "anthropic", system_role=dialect.system_role) or from_user_first([])
     messages = _messages(history)
-    schema = None
-    if request.output and dialect.json_schema:
-        schema = closed_schema(request.output.schema, optional_fields=True)
-    system: Any = request.transcript.system if schema else system_asking_for_json(request)
-    tools = [
-        present(name=tool.name, description=tool.description or None, input_schema=_object(tool.parameters))
-        for tool in request.tools
-    ]
-    if request.prompt_cache:
-        # One mark for what all conversations share, and one for this conversation so far.
-        system = [{"type": "text", "text": system}] if system else []
-        _mark_last(system or tools, request)
-        _mark_last(messages[-1]["content"] if messages else [], request)
-    thinking = _thinking(request, dialect)
+    schemas = ClaudeSchemas(dialect.schema_limits) if dialect.json_schema else None
+    schema = schemas.close(request.output.schema) if schemas and request.output else None
+    system = [_text(part, 0) for part in system_parts(request, None if schema else request.output)]
+    tools = [_tool(tool, schemas, dialect) for tool in request.tools]
+    blocks = [block for message in messages for block in message["content"]]
+    # `prompt_cache` marks this conversation so far, and what all conversations share.
+    last = next((block for block in reversed(blocks) if "thinking" not in block.get("type", "")), None)
+    fit_markers(
+        [*tools, *system, *blocks], filter(None, [last, *(system or tools)[-1:]]), request.prompt_cache
+    )
+    is_one_string = len(system) == 1 and MARKER not in system[0]
+    thinking = _thinking(request, dialect, history)
     thinks_adaptively = dialect.thinking == "adaptive" and request.reasoning != "off"
     body = present(
         model=request.model,
         max_tokens=request.max_tokens or DEFAULT_MAX_TOKENS + (request.reasoning_budget or 0),
-        system=system or None,
+        system=system[0]["text"] if is_one_string else system,
         messages=messages,
         stream=True,
         tools=tools,
@@ -72,15 +81,26 @@ def encode(request: Request) -> HttpRequest:
         top_k=request.top_k,
         stop_sequences=list(request.stop),
     )
-    headers = {"anthropic-beta": _BINDING_BETA} if "block_binding" in thinking else {}
+    betas = [BINDING_BETA] if "block_binding" in thinking else []
+    if tools and dialect.eager_arguments == "beta":
+        betas.append(EAGER_ARGUMENTS_BETA)
+    headers = {"anthropic-beta": ",".join(betas)} if betas else {}
     if dialect.vertex:
         path = f"/models/{quote(body.pop('model'), safe='@')}:streamRawPredict"
         return HttpRequest(path, {"anthropic_version": "vertex-2023-10-16", **body}, headers)
     return HttpRequest("/messages", body, {"anthropic-version": "2023-06-01", **headers})
 
 
-def _object(parameters: dict[str, Any]) -> dict[str, Any]:
-    return parameters if "type" in parameters else {"type": "object", **parameters}
+def _tool(tool: ToolSpec, schemas: ClaudeSchemas | None, dialect: Dialect) -> Block:
+    closed = schemas.close(tool.parameters, is_tool=True) if schemas and tool.strict else None
+    block = present(
+        name=tool.name,
+        description=tool.description or None,
+        input_schema=closed or {"type": "object", **tool.parameters},
+        strict=True if closed else None,
+        eager_input_streaming=True if dialect.eager_arguments == "field" else None,
+    )
+    return marked(block, tool.cache)
 
 
 def _tool_choice(choice: str | None) -> Block | None:
@@ -91,29 +111,16 @@ def _tool_choice(choice: str | None) -> Block | None:
     return {"type": "tool", "name": choice} if choice else None
 
 
-def _thinking(request: Request, dialect: Dialect) -> Block:
+def _thinking(request: Request, dialect: Dialect, history: list[Message]) -> Block:
     if request.reasoning == "off":
         return {"type": dialect.thinking_off}
     if dialect.thinking == "budget":
-        if not request.reasoning_budget or request.forces_a_call:  # the API refuses the two together
-            return {}
-        return {"type": "enabled", "budget_tokens": request.reasoning_budget}
-    # Unless they are asked for a summary, these models send only the signature.
-    thinking: Block = {"type": "adaptive", "display": "summarized"} if request.reasoning else {}
-    if dialect.drop_stale_thinking:
-        thinking |= {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
-    return thinking
+        return budget_thinking(request, history)
+    return adaptive_thinking(request, dialect.drop_stale_thinking)
 
 
 def _effort(level: str) -> str:
     return "low" if level == "minimal" else level
-
-
-def _mark_last(blocks: list[Block], request: Request) -> None:
-    for at in reversed(range(len(blocks))):
-        if blocks[at].get("type") not in ("thinking", "redacted_thinking"):
-            blocks[at] = {**blocks[at], "cache_control": cache_control(request)}
-            return
 
 
 def _running_container(history: list[Message]) -> str | None:
@@ -129,17 +136,35 @@ def _running_container(history: list[Message]) -> str | None:
 
 def _messages(history: list[Message]) -> list[dict[str, Any]]:
     messages: list[dict[str, Any]] = []
+    waiting: list[Message] = []  # a system message is taken only between a user's turn and the answer to it
     documents = 0
-    for message in history:
-        if message.role == "assistant":
-            role, blocks = "assistant", _answer(message, documents)
-        else:
-            role, blocks = "user", _blocks(message.content, documents)
-            documents += _count_documents(blocks)
+
+    def add(role: str, blocks: list[Block]) -> None:
         if messages and messages[-1]["role"] == role:
             messages[-1]["content"] += blocks
         elif blocks:
             messages.append({"role": role, "content": blocks})
+
+    def add_waiting() -> None:
+        follows_user = bool(messages) and messages[-1]["role"] == "user"
+        for message in waiting:
+            turn = message if follows_user else in_users_turn(message)
+            add(turn.role, _blocks(turn.content, 0))
+        waiting.clear()
+
+    for message in history:
+        if message.role == "system":
+            waiting.append(message)
+        elif message.role != "assistant":
+            parts = message.content if message.role == "user" else _results(message)
+            blocks = _blocks(parts, documents)
+            documents += _count_documents(blocks)
+            add("user", blocks)
+        elif blocks := _answer(message, documents):
+            if waiting:
+                add_waiting()
+            add("assistant", blocks)
+    add_waiting()
     if messages and messages[-1]["role"] == "assistant":
         last = messages[-1]["content"][-1]
         if last.get("type") == "text":  # an answer to be continued may not end in white space
@@ -147,13 +172,23 @@ def _messages(history: list[Message]) -> list[dict[str, Any]]:
     return messages
 
 
+def _results(message: Message) -> Sequence[Part]:
+    """A result that is an error may hold only text."""
+    return attachments_moved_out(message.tool_results, lambda result, _: not result.is_error)
+
+
 def _count_documents(blocks: list[Block]) -> int:
-    nested = [each for block in blocks if type(block.get("content")) is list for each in block["content"]]
-    return sum(block.get("type") == "document" for block in (*blocks, *nested))
+    count = 0
+    for block in blocks:
+        if block.get("type") == "document":
+            count += 1
+        elif type(block.get("content")) is list:
+            count += _count_documents(block["content"])
+    return count
 
 
 def _answer(message: Message, documents: int) -> list[Block]:
-    blocks = _blocks([part for part in message.content if not isinstance(part, Image | File)], documents)
+    blocks = _blocks([part for part in message.content if not isinstance(part, (Image, File))], documents)
     if message.status != "incomplete" or message.provider_reason == "pause_turn":
         return blocks
     # The limit fell between a server-run tool's call and its result, and the call alone is refused.
@@ -161,7 +196,7 @@ def _answer(message: Message, documents: int) -> list[Block]:
     return [b for b in blocks if not str(b.get("type")).endswith("_tool_use") or b.get("id") in answered]
 
 
-def _blocks(parts: list[Part] | tuple[Part, ...], documents: int) -> list[Block]:
+def _blocks(parts: Sequence[Part], documents: int) -> list[Block]:
     blocks: list[Block] = []
     for part in parts:
         if not isinstance(part, Text):
@@ -183,7 +218,7 @@ def _text(part: Text, documents: int) -> Block:
         if (cited := citation.provider_data) and cited.get("document_index", -1) < documents
     ]:
         block["citations"] = citations
-    return block
+    return marked(block, part.cache)
 
 
 def _block(part: Part) -> Block | None:
@@ -194,26 +229,27 @@ def _block(part: Part) -> Block | None:
             return {"type": "thinking", "thinking": part.text, "signature": signature}
         case ToolCall():
             call = {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
-            return {**(part.provider_data or {}), **call}
+            return marked({**(part.provider_data or {}), **call}, part.cache)
         case ToolResult():
             return _result(part)
         case Image() | File():
             return _media(part)
         case ProviderPart() if part.kind != "container":
-            return part.data
+            return dict(part.data)  # a copy, which may get a cache marker
     return None
 
 
 def _result(result: ToolResult) -> Block:
-    content: Any = result.content if result.content.strip() else None
+    block: Block = {"type": "tool_result", "tool_use_id": result.call_id, "content": result.content}
     if result.attachments:
-        content = [
-            *([{"type": "text", "text": content}] if content else []),
-            *map(_media, result.attachments),
-        ]
-    return present(
-        type="tool_result", tool_use_id=result.call_id, content=content, is_error=result.is_error or None
-    )
+        media = list(map(_media, result.attachments))
+        block["content"] = [*_blocks([Text(result.content)], 0), *media]
+        for each in media:  # on the result itself, a marker is counted with the others
+            if MARKER in each:
+                block[MARKER] = each.pop(MARKER)
+    if result.is_error:
+        block["is_error"] = True
+    return marked(block, result.cache)
 
 
 def _media(part: Image | File) -> Block:
@@ -223,9 +259,9 @@ def _media(part: Image | File) -> Block:
         source = {"type": "text", "media_type": "text/plain", "data": text}
     else:
         source = {"type": "base64", "media_type": media_type_of(part), "data": base64_of(part)}
-    if isinstance(part, Image) or (part.media_type or source.get("media_type", "")).startswith("image/"):
-        return {"type": "image", "source": source}
+    if isinstance(part, Image):
+        return marked({"type": "image", "source": source}, part.cache)
     settings = {
         name: value for name, value in (part.provider_data or {}).items() if name in _DOCUMENT_SETTINGS
     }
-    return present(type="document", source=source, title=part.name) | settings
+    return marked(present(type="document", source=source, title=part.name) | settings, part.cache)

@@ -1,21 +1,22 @@
 """Writes messages as Converse's content blocks. Roles must alternate, and no text may be blank."""
 
 import re
-from collections.abc import Iterator
-from itertools import groupby
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, Literal
 
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, ProviderPart, Reasoning, Text, ToolCall, ToolResult
-from rxllm.wires.history import base64_of, media_type_of
+from rxllm.wires.cache_markers import MARKER, Block, marked
+from rxllm.wires.history import RECEIVED
+from rxllm.wires.media import attachments_moved_out, base64_of, media_type_of
+from rxllm.wires.request import present
 
-Block = dict[str, Any]
+Kind = Literal["text", "image", "document", "video", "audio"]
 
 _OFFICE = "application/vnd.openxmlformats-officedocument"
 # The media types whose format is not simply their subtype.
 _FORMATS = {
-    "image/jpg": ("image", "jpeg"),
     "application/pdf": ("document", "pdf"),
     "application/json": ("document", "txt"),
     "application/msword": ("document", "doc"),
@@ -35,49 +36,95 @@ _FORMATS = {
 
 
 class ContentWriter:
-    """For one request, in which no two documents may share a name."""
+    """Writes the messages of one request, in which no two documents may share a name.
 
-    def __init__(self, result_status: bool, reasoning_back: bool) -> None:
+    The arguments are the `Dialect` flags of the same names. A block may carry a cache marker, which
+    `with_cache_points` turns into Converse's form.
+    """
+
+    def __init__(
+        self,
+        result_status: bool,
+        reasoning_back: bool,
+        in_results: Collection[str],
+        beside_results: Collection[str],
+    ) -> None:
         self._result_status, self._reasoning_back = result_status, reasoning_back
+        self._in_results, self._beside_results = in_results, {*beside_results, "toolResult", MARKER}
         self._names: set[str] = set()
 
     def messages(self, history: list[Message]) -> list[dict[str, Any]]:
+        """The history as Converse's `messages`."""
         messages: list[dict[str, Any]] = []
         for message in history:
             role = "assistant" if message.role == "assistant" else "user"
-            blocks = list(self._blocks(message))
+            blocks = self._blocks(message)
             if messages and messages[-1]["role"] == role:
                 messages[-1]["content"] += blocks
             elif blocks:
                 messages.append({"role": role, "content": blocks})
-        for content in (message["content"] for message in messages):
+        messages = [each for message in messages for each in self._apart_from_results(message)]
+        for content in (message["content"] for message in messages if self._names):
             kinds = {kind for block in content for kind in block}
             if "document" in kinds and "text" not in kinds:  # Converse refuses a document on its own
                 content.append({"text": "See the attached document."})
+        if (
+            messages
+            and messages[-1]["role"] == "assistant"
+            and "text" in (last := messages[-1]["content"][-1])
+        ):
+            last["text"] = last["text"].rstrip()  # an answer to be continued may not end in white space
         return messages
 
-    def _blocks(self, message: Message) -> Iterator[Block]:
-        for is_text, parts in groupby(message.content, lambda part: isinstance(part, Text)):
-            if not is_text:
-                yield from filter(None, (self._block(part, message) for part in parts))
-                continue
-            texts = [part.text for part in parts if isinstance(part, Text)]
-            # Citations cut an answer into stretches, some of them only a space.
-            joined = ["".join(texts)] if message.role == "assistant" else texts
-            yield from ({"text": text} for text in joined if text.strip())
+    def _apart_from_results(self, message: dict[str, Any]) -> list[dict[str, Any]]:
+        """Converse joins two user messages in a row, so it takes an assistant's turn to keep them apart."""
+        content = message["content"]
+        if message["role"] != "user" or "toolResult" not in content[0] or "toolResult" in content[-1]:
+            return [message]
+        if all(block.keys() <= self._beside_results for block in content):
+            return [message]
+        return [
+            {"role": "user", "content": [block for block in content if "toolResult" in block]},
+            {"role": "assistant", "content": [{"text": RECEIVED}]},
+            {"role": "user", "content": [block for block in content if "toolResult" not in block]},
+        ]
+
+    def _blocks(self, message: Message) -> list[Block]:
+        parts: Sequence[Part] = message.content
+        if message.role == "tool":
+            parts = attachments_moved_out(message.tool_results, self._may_stay_in_result)
+        blocks: list[Block] = []
+        for part in parts:
+            if not isinstance(part, Text):
+                if block := self._block(part, message):
+                    blocks.append(block)
+            elif message.role == "assistant" and blocks and "text" in blocks[-1]:
+                # Citations cut an answer into stretches, some of them only a space.
+                marked(blocks[-1], part.cache)["text"] += part.text
+            elif part.text.strip():
+                blocks.append(marked({"text": part.text}, part.cache))
+        return blocks
+
+    def _may_stay_in_result(self, result: ToolResult, part: Image | File) -> bool:
+        """Claude takes only text in a result that has the status of an error."""
+        return _format_of(part)[0] in self._in_results and not (result.is_error and self._result_status)
 
     def _block(self, part: Part, message: Message) -> Block | None:
         match part:
             case Reasoning() if self._reasoning_back:
                 return _reasoning(part, message)
             case ToolCall():
-                return {"toolUse": {"toolUseId": part.id, "name": part.name, "input": part.arguments}}
+                call = {"toolUseId": part.id, "name": part.name, "input": part.arguments}
+                return marked({"toolUse": call}, part.cache)
             case ToolResult():
-                return {"toolResult": self._result(part)}
+                block = marked({"toolResult": self._result(part)}, part.cache)
+                for attachment in part.attachments:
+                    marked(block, attachment.cache)
+                return block
             case Image() | File():
-                return self._media(part)
+                return marked(self._media(part), part.cache)
             case ProviderPart(kind="toolUse" | "toolResult"):
-                return part.data
+                return dict(part.data)  # a copy, which may get a cache marker
         return None
 
     def _result(self, result: ToolResult) -> dict[str, Any]:
@@ -108,6 +155,30 @@ class ContentWriter:
             name += f" ({len(self._names) + 1})"
         self._names.add(name)
         return name
+
+
+def with_cache_points(
+    blocks: list[Block], takes_points: bool, long_cache: bool, after_pdf: bool
+) -> list[Block]:
+    """The blocks without their cache markers, and with a cache point for each if the model takes them.
+
+    A point is refused after most documents and after reasoning. So it follows the next block that may have
+    one, or else the last.
+    """
+    places = [at for at, block in enumerate(blocks) if _may_precede_cache_point(block, after_pdf)]
+    points: dict[int, Block] = {}
+    for at, block in enumerate(blocks):
+        if (marker := block.pop(MARKER, None)) and takes_points and places:
+            place = next((place for place in places if place >= at), places[-1])
+            ttl = marker.get("ttl") if long_cache else None
+            points.setdefault(place, {"cachePoint": present(type="default", ttl=ttl)})
+    return [each for at, block in enumerate(blocks) for each in (block, points.get(at)) if each]
+
+
+def _may_precede_cache_point(block: Block, after_pdf: bool) -> bool:
+    if "document" in block:
+        return after_pdf and block["document"]["format"] == "pdf"
+    return "video" not in block and "reasoningContent" not in block
 
 
 def _reasoning(part: Reasoning, message: Message) -> Block | None:

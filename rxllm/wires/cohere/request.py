@@ -7,28 +7,35 @@ from msgspec import Struct
 
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, ProviderPart, Text, ToolCall
-from rxllm.wires.fallbacks import file_as_text, function_tools
-from rxllm.wires.history import NO_OUTPUT, sendable, url_of
+from rxllm.wires.fallbacks import chosen_tools, file_as_text, function_tool
+from rxllm.wires.history import from_user_first, sendable
+from rxllm.wires.media import NO_OUTPUT, url_of
 from rxllm.wires.request import HttpRequest, Request, present
+from rxllm.wires.system_prompt import system_text
 
 
 class Dialect(Struct, frozen=True, forbid_unknown_fields=True):
-    strict_tools: bool | None = None
+    """Settings of Cohere's chat API."""
+
+    strict_tools: bool | None = None  # it holds for every tool, so by default it is on if all are `strict`
 
 
 def encode(request: Request) -> HttpRequest:
-    dialect = request.flags(Dialect)
-    system = request.transcript.system
+    """The request as Cohere's chat API takes it."""
+    strict = request.flags(Dialect).strict_tools
+    if strict is None and all(tool.strict for tool in request.tools):
+        strict = True
+    system = system_text(request)
     messages: list[dict[str, Any]] = [{"role": "system", "content": system}] if system else []
-    for message in sendable(request, "cohere"):
+    for message in sendable(request, "cohere", system_role=True) or from_user_first([]):
         messages += _messages(message)
     body = present(
         model=request.model,
         messages=messages,
         stream=True,
-        tools=function_tools(request),
+        tools=list(map(function_tool, chosen_tools(request))),
         tool_choice=_tool_choice(request.tool_choice) if request.tools else None,
-        strict_tools=dialect.strict_tools if request.tools else None,
+        strict_tools=strict if request.tools else None,
         response_format=request.output and {"type": "json_object", "json_schema": request.output.schema},
         thinking=_thinking(request),
         max_tokens=request.max_tokens,
@@ -36,6 +43,7 @@ def encode(request: Request) -> HttpRequest:
         p=None if request.top_p is None else min(max(request.top_p, 0.01), 0.99),  # all that Cohere takes
         k=request.top_k,
         seed=request.seed,
+        logprobs=None if request.logprobs is None else True,
         stop_sequences=list(request.stop),
     )
     return HttpRequest("/chat", body)
@@ -54,6 +62,8 @@ def _thinking(request: Request) -> dict[str, Any] | None:
 def _messages(message: Message) -> list[dict[str, Any]]:
     if message.role == "assistant":
         return _assistant(message)
+    if message.role == "system":
+        return [{"role": "system", "content": message.text}]
     if message.role == "user":
         return [_user(message.content)]
     results = message.tool_results

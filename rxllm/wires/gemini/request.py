@@ -8,15 +8,10 @@ from msgspec import Struct
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, ProviderPart, Reasoning, Text, ToolCall, ToolResult
 from rxllm.wires.gemini.grounding import METADATA_KINDS
-from rxllm.wires.history import (
-    base64_of,
-    from_user_first,
-    known_media_type,
-    media_type_of,
-    sendable,
-    written_by,
-)
-from rxllm.wires.request import HttpRequest, Request, present, system_asking_for_json
+from rxllm.wires.history import from_user_first, sendable, written_by
+from rxllm.wires.media import base64_of, known_media_type, media_type_of
+from rxllm.wires.request import HttpRequest, Request, logprob_fields, present
+from rxllm.wires.system_prompt import system_text
 
 # What Google's guide to thought signatures says to put on a call that Gemini did not write.
 NO_SIGNATURE = "skip_thought_signature_validator"
@@ -26,26 +21,33 @@ _NEAREST_LEVELS = {"off": "minimal", "max": "high"}
 
 
 class Dialect(Struct, frozen=True, forbid_unknown_fields=True):
+    """How a model or server departs from the Gemini API."""
+
     thinking: Literal["budget", "level"] = "budget"  # Gemini 2.5 takes tokens, and Gemini 3 a level
     signed_calls: bool = True  # a turn's first call must have a signature, as from Gemini 3 on
     schema_with_tools: bool = True  # Gemini 2 refuses the two together, so its system prompt asks
+    mixed_tools: bool = False  # Gemini 3, except on Vertex, must be told of built-in tools beside functions
     stream_arguments: bool = False  # asks for `partialArgs`, which only Gemini 3 on Vertex has
 
 
 def encode(request: Request) -> HttpRequest:
+    """The request as streamGenerateContent takes it."""
     dialect = request.flags(Dialect)
     output = request.output if dialect.schema_with_tools or not request.tools else None
-    system = request.transcript.system if output else system_asking_for_json(request)
+    system = system_text(request, None if output else request.output)
     functions = [
         present(name=tool.name, description=tool.description or None, parametersJsonSchema=tool.parameters)
         for tool in request.tools
     ]
     calling = _calling(request, dialect) if functions else None
+    mixes_tools = dialect.mixed_tools and bool(functions) and request.has_provider_tools
     body = present(
         contents=_contents(request, dialect),
         systemInstruction={"parts": [{"text": system}]} if system.strip() else None,
         tools=[{"functionDeclarations": functions}] if functions else None,
-        toolConfig={"functionCallingConfig": calling} if calling else None,
+        toolConfig=present(
+            functionCallingConfig=calling, includeServerSideToolInvocations=mixes_tools or None
+        ),
         generationConfig=present(
             maxOutputTokens=request.max_tokens,
             temperature=request.temperature,
@@ -53,6 +55,7 @@ def encode(request: Request) -> HttpRequest:
             topK=request.top_k,
             seed=request.seed,
             stopSequences=list(request.stop),
+            **logprob_fields(request, "responseLogprobs", "logprobs"),
             responseMimeType=output and "application/json",
             responseJsonSchema=output and output.schema,
             thinkingConfig=_thinking(request, dialect),
@@ -63,8 +66,11 @@ def encode(request: Request) -> HttpRequest:
 
 
 def _calling(request: Request, dialect: Dialect) -> dict[str, Any]:
+    mode = request.tool_choice and _MODES.get(request.tool_choice, "ANY")
+    if mode in (None, "AUTO") and any(tool.strict for tool in request.tools):
+        mode = "VALIDATED"  # the model still chooses, and its calls fit their schemas
     return present(
-        mode=request.tool_choice and _MODES.get(request.tool_choice, "ANY"),
+        mode=mode,
         allowedFunctionNames=[request.named_tool] if request.named_tool else None,
         streamFunctionCallArguments=dialect.stream_arguments or None,
     )

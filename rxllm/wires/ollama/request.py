@@ -7,19 +7,24 @@ from msgspec import Struct
 
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, Text, ToolCall, ToolResult
-from rxllm.wires.fallbacks import file_as_text, function_tools
-from rxllm.wires.history import base64_of, sendable
-from rxllm.wires.request import HttpRequest, Request, present
+from rxllm.wires.fallbacks import chosen_tools, file_as_text, function_tool
+from rxllm.wires.history import from_user_first, sendable
+from rxllm.wires.media import base64_of
+from rxllm.wires.request import HttpRequest, Request, logprob_fields, present
+from rxllm.wires.system_prompt import system_text
 
 
 class Dialect(Struct, frozen=True, forbid_unknown_fields=True):
+    """How a model departs from the others on Ollama."""
+
     think_levels: bool = False  # gpt-oss takes a level, and other models only on or off
 
 
 def encode(request: Request) -> HttpRequest:
-    system = request.transcript.system
+    """The request as Ollama takes it."""
+    system = system_text(request)
     messages: list[dict[str, Any]] = [{"role": "system", "content": system}] if system else []
-    for message in sendable(request, "ollama"):
+    for message in sendable(request, "ollama") or from_user_first([]):
         messages += _messages(message)
     body = present(
         model=request.model,
@@ -29,10 +34,12 @@ def encode(request: Request) -> HttpRequest:
         truncate=False,
         shift=False,
         # There is no tool_choice: a call can be ruled out, but not forced.
-        tools=function_tools(request) if request.tool_choice != "none" else None,
+        tools=list(map(function_tool, chosen_tools(request))) if request.tool_choice != "none" else None,
         format=request.output and request.output.schema,
         think=_think(request, request.flags(Dialect)),
+        **logprob_fields(request),
         options=present(
+            num_ctx=request.context_window,
             num_predict=request.max_tokens,
             temperature=request.temperature,
             top_p=request.top_p,

@@ -1,75 +1,45 @@
-"""Writes a Chat Completions request. The defaults of `Dialect` are what most servers take."""
+"""Writes a Chat Completions request."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
-from msgspec import Struct
-from msgspec.structs import replace
-
-from rxllm.protocol.messages import Message
-from rxllm.protocol.parts import File, Image, Part, ProviderPart, Text, ToolCall
-from rxllm.wires.closed_schema import closed_schema
-from rxllm.wires.fallbacks import function_tools
-from rxllm.wires.history import NO_OUTPUT, PLAIN_IDS, base64_of, media_type_of, sendable, url_of
-from rxllm.wires.media import plain_text_of
-from rxllm.wires.request import (
-    HttpRequest,
-    Request,
-    cache_control,
-    present,
-    system_asking_for_json,
-)
-
-Json = dict[str, Any]
-
-ReasoningControl = Literal[
-    "effort",
-    "effort-default",
-    "object",
-    "enabled",
-    "thinking",
-    "thinking-and-effort",
-    "enable_thinking",
-    "chat_template_kwargs",
-]
-
-_AUDIO_FORMATS = {"mpeg": "mp3", "x-wav": "wav", "wave": "wav", "vnd.wave": "wav"}
-
-
-class Dialect(Struct, frozen=True, forbid_unknown_fields=True):
-    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
-    seed_field: str = "seed"
-    stream_usage: bool = True
-    call_ids: str = PLAIN_IDS
-    named_tool_choice: bool = True  # llama.cpp takes a named choice for "auto"
-    reasoning_control: ReasoningControl = "effort"
-    reasoning_field: str | None = "reasoning_content"  # where its own reasoning goes back; Mistral: "content"
-    reasoning_required: bool = False  # DeepSeek and Moonshot refuse a turn that has calls but no reasoning
-    json_schema: Literal["plain", "strict", "json-object", "prompt"] = "plain"
-    cache: Literal["cache_control", "retention"] | None = None  # None for a server that caches unasked
-    files: Literal["file", "file-or-url", "document_url"] = "file"
+from rxllm.protocol.parts import ToolSpec
+from rxllm.wires.cache_markers import fit_markers, marked
+from rxllm.wires.closed_schema import strict_for_openai
+from rxllm.wires.fallbacks import chosen_tools, function_tool
+from rxllm.wires.history import from_user_first, sendable
+from rxllm.wires.openai_chat.dialect import Dialect, ReasoningControl
+from rxllm.wires.openai_chat.request_messages import Json, as_blocks, chat_messages
+from rxllm.wires.request import HttpRequest, Request, logprob_fields, present
+from rxllm.wires.system_prompt import system_parts
+from rxllm.wires.tool_names import PLAIN_NAMES
 
 
 def encode(request: Request) -> HttpRequest:
+    """The request as Chat Completions takes it."""
     dialect = request.flags(Dialect)
-    asks = dialect.json_schema in ("json-object", "prompt")
-    system = system_asking_for_json(request) if asks else request.transcript.system
-    messages: list[Json] = [{"role": "system", "content": system}] if system else []
-    for message in sendable(request, "openai-chat", dialect.call_ids):
-        messages += _messages(message, dialect)
-    if request.prompt_cache and dialect.cache == "cache_control":
-        _mark_for_cache(messages, request)
+    system = system_parts(
+        request, request.output if dialect.json_schema in ("json-object", "prompt") else None
+    )
+    names = PLAIN_NAMES if dialect.speaker_names else None
+    history = sendable(
+        request, "openai-chat", dialect.call_ids, system_role=dialect.system_role, speaker_names=names
+    )
+    messages = chat_messages(system, from_user_first(history) if dialect.user_first else history, dialect)
+    tools = _tools(request, dialect)
+    if dialect.cache == "cache_control":
+        _fit_cache_markers(tools.get("tools", []), messages, request)
     body = present(
         model=request.model,
         messages=messages,
         stream=True,
         stream_options={"include_usage": True} if dialect.stream_usage else None,
-        **_tools(request, dialect),
+        **tools,
         response_format=_response_format(request, dialect),
         temperature=request.temperature,
         top_p=request.top_p,
         top_k=request.top_k,
         stop=list(request.stop),
+        **logprob_fields(request),
         prompt_cache_retention="24h"
         if (request.prompt_cache, dialect.cache) == ("long", "retention")
         else None,
@@ -82,12 +52,19 @@ def encode(request: Request) -> HttpRequest:
 def _tools(request: Request, dialect: Dialect) -> Json:
     if not request.tools:
         return {}
-    if (name := request.named_tool) is None:
-        return {"tools": function_tools(request), "tool_choice": request.tool_choice}
-    if not dialect.named_tool_choice:
-        return {"tools": function_tools(request), "tool_choice": "required"}
-    every_tool = function_tools(replace(request, tool_choice=None))
-    return {"tools": every_tool, "tool_choice": {"type": "function", "function": {"name": name}}}
+    choice: Any = request.tool_choice
+    if name := request.named_tool:
+        choice = {"type": "function", "function": {"name": name}} if dialect.named_tool_choice else "required"
+    offered = request.tools if dialect.named_tool_choice else chosen_tools(request)
+    tools = [_tool(tool, dialect) for tool in offered]
+    return {"tools": tools, "tool_choice": choice, "tool_stream": dialect.tool_stream or None}
+
+
+def _tool(tool: ToolSpec, dialect: Dialect) -> Json:
+    sent = function_tool(tool)
+    if tool.strict and (closed := strict_for_openai(tool.parameters)):
+        sent["function"] |= {"parameters": closed, "strict": True}
+    return marked(sent, tool.cache) if dialect.cache == "cache_control" else sent
 
 
 def _response_format(request: Request, dialect: Dialect) -> Json | None:
@@ -100,8 +77,7 @@ def _response_format(request: Request, dialect: Dialect) -> Json | None:
         has_json_mode = dialect.json_schema == "json-object" and not refused
         return {"type": "json_object"} if has_json_mode and is_object else None
     wanted: Json = {"name": output.name, "schema": output.schema}
-    strict = dialect.json_schema == "strict" and is_object
-    if strict and (closed := closed_schema(output.schema, optional_fields=False)):
+    if dialect.json_schema == "strict" and (closed := strict_for_openai(output.schema)):
         wanted |= {"schema": closed, "strict": True}
     return {"type": "json_schema", "json_schema": wanted}
 
@@ -130,77 +106,15 @@ def _reasoning(request: Request, control: ReasoningControl) -> Json:
             return {"chat_template_kwargs": present(enable_thinking=bool(level), reasoning_effort=level)}
 
 
-def _mark_for_cache(messages: list[Json], request: Request) -> None:
-    """One mark for what all conversations share, and one for this conversation so far."""
+def _fit_cache_markers(tools: list[Json], messages: list[Json], request: Request) -> None:
+    """`prompt_cache` marks this conversation so far, and what all conversations share."""
     system = [message for message in messages[:1] if message["role"] == "system"]
-    for message in (*system, *messages[-1:]):
-        if content := message.get("content"):
-            message["content"] = [{"type": "text", "text": content}] if isinstance(content, str) else content
-            message["content"][-1]["cache_control"] = cache_control(request)
-
-
-def _messages(message: Message, dialect: Dialect) -> list[Json]:
-    if message.role == "assistant":
-        return [_assistant(message, dialect)] if message.text or message.tool_calls else []
-    if not (results := message.tool_results):
-        return _user(message.content, dialect)
-    answers: list[Json] = [
-        {"role": "tool", "tool_call_id": result.call_id, "content": result.content or NO_OUTPUT}
-        for result in results
+    ends = [
+        message for message in (*messages[-1:], *system) if request.prompt_cache and message.get("content")
     ]
-    # A tool message holds only text.
-    attachments: list[Part] = []
-    for result in results:
-        if result.attachments:
-            attachments += [Text(f"From the tool call {result.call_id}:"), *result.attachments]
-    return answers + _user(attachments, dialect)
-
-
-def _user(parts: Sequence[Part], dialect: Dialect) -> list[Json]:
-    if len(parts) == 1 and isinstance(parts[0], Text):
-        return [{"role": "user", "content": parts[0].text}]
-    blocks = [_block(part, dialect) for part in parts if isinstance(part, Text | Image | File)]
-    return [{"role": "user", "content": blocks}] if blocks else []
-
-
-def _block(part: Text | Image | File, dialect: Dialect) -> Json:
-    if isinstance(part, Text):
-        return {"type": "text", "text": part.text}
-    if isinstance(part, Image):
-        return {"type": "image_url", "image_url": {"url": url_of(part)}}
-    if (text := plain_text_of(part)) is not None:
-        return {"type": "text", "text": f"{part.name or 'File'}:\n\n{text}"}
-    media_type = part.media_type or "" if part.data is None else media_type_of(part)
-    kind, _, subtype = media_type.partition("/")
-    if kind in ("image", "video"):
-        return {"type": f"{kind}_url", f"{kind}_url": {"url": url_of(part)}}
-    if kind == "audio":
-        audio = {"data": base64_of(part), "format": _AUDIO_FORMATS.get(subtype, subtype)}
-        return {"type": "input_audio", "input_audio": audio}
-    if dialect.files == "document_url":  # Mistral
-        return present(type="document_url", document_url=url_of(part), document_name=part.name)
-    if dialect.files == "file-or-url" and part.url:  # OpenRouter
-        data = part.url
-    else:
-        encoded = base64_of(part)
-        data = f"data:{media_type};base64,{encoded}"
-    return {"type": "file", "file": {"filename": part.name or f"file.{subtype or 'pdf'}", "file_data": data}}
-
-
-def _assistant(message: Message, dialect: Dialect) -> Json:
-    text, reasoning, field = message.text, message.reasoning, dialect.reasoning_field
-    turn = present(role="assistant", content=text or None, tool_calls=list(map(_call, message.tool_calls)))
-    for part in message.content:
-        if isinstance(part, ProviderPart) and part.kind == "reasoning_details":
-            return turn | part.data
-    if field == "content" and reasoning:
-        thinking = {"type": "thinking", "thinking": [{"type": "text", "text": reasoning}]}
-        turn["content"] = [thinking, {"type": "text", "text": text}] if text else [thinking]
-    elif field and (reasoning or (dialect.reasoning_required and "tool_calls" in turn)):
-        turn[field] = reasoning or " "  # Moonshot takes an empty string for none
-    return turn
-
-
-def _call(call: ToolCall) -> Json:
-    function = {"name": call.name, "arguments": call.arguments_text}
-    return {"id": call.id, "type": "function", "function": function, **(call.provider_data or {})}
+    for message in ends:
+        message["content"] = as_blocks(message["content"])
+    blocks = [
+        block for message in messages if type(message.get("content")) is list for block in message["content"]
+    ]
+    fit_markers([*tools, *blocks], [message["content"][-1] for message in ends], request.prompt_cache)

@@ -4,19 +4,21 @@ OpenAI ties a reasoning item to the item after it, and refuses either without th
 cannot go back whole goes without item ids, and never ends in reasoning.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, ProviderPart, Reasoning, Text, ToolCall, ToolResult
 from rxllm.wires.fallbacks import file_as_text
-from rxllm.wires.history import base64_of, url_of
-from rxllm.wires.media import plain_text_of
+from rxllm.wires.media import base64_of, known_media_type, media_type_of, plain_text_of, url_of
 from rxllm.wires.openai_responses.items import Json
 from rxllm.wires.openai_responses.tools import needs_answer
 from rxllm.wires.request import present
 
+Breakpoints = Mapping[str | None, Json]  # what each kind of cache marker is sent as, if the model takes them
 
-def input_items(messages: list[Message]) -> list[Json]:
+
+def input_items(messages: list[Message], breakpoints: Breakpoints) -> list[Json]:
+    """The messages as the `input` of a request."""
     answered = {
         part.data.get("call_id") or part.data.get("approval_request_id") or part.data.get("id")
         for message in messages
@@ -28,16 +30,20 @@ def input_items(messages: list[Message]) -> list[Json]:
         if message.role == "assistant":
             items += _assistant(message, answered)
         elif message.role == "tool":
-            items += map(_result, message.tool_results)
+            items += [_result(result, breakpoints) for result in message.tool_results]
         else:
             items += [part.data for part in message.content if isinstance(part, ProviderPart)]
-            if content := _blocks(message.content):
-                items.append({"type": "message", "role": "user", "content": content})
+            if content := _blocks(message.content, breakpoints):
+                items.append({"type": "message", "role": message.role, "content": content})
     return items
 
 
-def _blocks(parts: Sequence[Part]) -> list[Json]:
-    return [_block(part) for part in parts if isinstance(part, Text | Image | File)]
+def _blocks(parts: Sequence[Part], breakpoints: Breakpoints) -> list[Json]:
+    return [
+        _block(part) | present(prompt_cache_breakpoint=breakpoints.get(part.cache))
+        for part in parts
+        if isinstance(part, Text | Image | File)
+    ]
 
 
 def _block(part: Text | Image | File) -> Json:
@@ -45,6 +51,9 @@ def _block(part: Text | Image | File) -> Json:
         return {"type": "input_text", "text": part.text}
     if isinstance(part, Image):
         return {"type": "input_image", "image_url": url_of(part), "detail": "auto"}
+    if (known_media_type(part) or "").startswith("audio/"):
+        media_type = media_type_of(part).replace("/x-", "/")  # Python calls a WAV file "audio/x-wav"
+        return {"type": "input_audio", "audio_url": f"data:{media_type};base64,{base64_of(part)}"}
     if part.url:
         return {"type": "input_file", "file_url": part.url}
     if plain_text_of(part) is not None:  # not every server takes these as files
@@ -56,13 +65,16 @@ def _file_name(file: File) -> str:
     """OpenAI tells a file's type by its extension."""
     from mimetypes import guess_extension
 
-    return "file" + (guess_extension(file.media_type or "") or "")
+    return "file" + (guess_extension(media_type_of(file)) or "")
 
 
-def _result(result: ToolResult) -> Json:
+def _result(result: ToolResult, breakpoints: Breakpoints) -> Json:
     output: str | list[Json] = result.content
-    if result.attachments:
-        output = _blocks([Text(result.content), *result.attachments] if output else result.attachments)
+    if result.attachments or result.cache in breakpoints:
+        output = _blocks(
+            [Text(result.content), *result.attachments] if output else result.attachments, breakpoints
+        )
+        output[-1] |= present(prompt_cache_breakpoint=breakpoints.get(result.cache))
     return {"type": "function_call_output", "call_id": result.call_id, "output": output}
 
 

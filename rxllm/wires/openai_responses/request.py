@@ -5,10 +5,13 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from rxllm.wires.closed_schema import closed_schema
-from rxllm.wires.history import sendable
-from rxllm.wires.openai_responses.input import input_items
+from rxllm.protocol.messages import Message
+from rxllm.protocol.parts import ToolSpec
+from rxllm.wires.closed_schema import strict_for_openai
+from rxllm.wires.history import from_user_first, sendable
+from rxllm.wires.openai_responses.input import Breakpoints, input_items
 from rxllm.wires.request import HttpRequest, OutputSchema, Request, present
+from rxllm.wires.system_prompt import joined, system_parts
 
 _CALL_IDS = r"[a-zA-Z0-9_-]{1,64}"
 _FEWEST_OUTPUT_TOKENS = 16  # OpenAI refuses less
@@ -16,47 +19,75 @@ _WITHOUT_REASONING = re.compile(r"gpt-[34]|chatgpt|-chat\b|non-reasoning")
 
 
 class Dialect(Struct, frozen=True, forbid_unknown_fields=True):
+    """How a server or model departs from the Responses API."""
+
     # Whether to ask for it. A model that does not reason may refuse, so by default its name decides.
     encrypted_reasoning: bool | None = None
     reasoning_summary: Literal["auto", "concise", "detailed"] | None = "auto"
     store: bool | None = False
     long_cache: str | None = None  # the `prompt_cache_retention` for prompt_cache="long"
+    # From GPT-5.6 on, a part can end a cached prefix. This is the lifetime of one that is "long".
+    cache_breakpoints: Literal["30m", "12h"] | None = None
+    instructions: bool = True  # GPT-6.2 and later never cache that field, so the prompt leads the input
+    system_role: bool = False  # the model follows a system message among the others
     extra_sampling: bool = False  # `top_k`, `seed` and `stop`, which only local servers take
 
 
 def encode(request: Request) -> HttpRequest:
+    """The request as the Responses API takes it."""
     dialect = request.flags(Dialect)
     encrypted = dialect.encrypted_reasoning
     if encrypted is None:
         encrypted = not _WITHOUT_REASONING.search(request.model)
+    history = sendable(request, "openai-responses", _CALL_IDS, system_role=dialect.system_role)
+    history = history or from_user_first([])
+    system = system_parts(request)
+    has_breakpoint = dialect.cache_breakpoints and any(part.cache for part in system)
+    if system and (has_breakpoint or not dialect.instructions):
+        history, system = [Message("system", tuple(system)), *history], []
+    include = ["reasoning.encrypted_content"] if encrypted else []
+    if request.logprobs is not None:
+        include.append("message.output_text.logprobs")
     body = present(
         model=request.model,
-        instructions=request.transcript.system or None,
-        input=input_items(sendable(request, "openai-responses", _CALL_IDS)),
+        instructions=joined(system) or None,
+        input=input_items(history, _breakpoints(dialect)),
         stream=True,
         store=dialect.store,
-        include=["reasoning.encrypted_content"] if encrypted else None,
-        tools=[
-            {
-                "type": "function",
-                "name": tool.name,
-                "description": tool.description,
-                "parameters": tool.parameters,
-                "strict": False,  # left out, OpenAI makes every optional argument required
-            }
-            for tool in request.tools
-        ],
+        include=include,
+        top_logprobs=request.logprobs or None,
+        tools=list(map(_tool, request.tools)),
         tool_choice=_tool_choice(request) if request.tools else None,
         text=request.output and {"format": _format(request.output)},
         reasoning=_reasoning(request, dialect),
         max_output_tokens=request.max_tokens and max(request.max_tokens, _FEWEST_OUTPUT_TOKENS),
         temperature=request.temperature,
         top_p=request.top_p,
-        prompt_cache_retention=dialect.long_cache if request.prompt_cache == "long" else None,
     )
+    if request.prompt_cache == "long" and dialect.cache_breakpoints:
+        body["prompt_cache_options"] = {"ttl": dialect.cache_breakpoints}
+    elif request.prompt_cache == "long" and dialect.long_cache:
+        body["prompt_cache_retention"] = dialect.long_cache
     if dialect.extra_sampling:
         body |= present(top_k=request.top_k, seed=request.seed, stop=list(request.stop))
     return HttpRequest("/responses", body)
+
+
+def _breakpoints(dialect: Dialect) -> Breakpoints:
+    if not dialect.cache_breakpoints:
+        return {}
+    return {"short": {"mode": "explicit"}, "long": {"mode": "explicit", "ttl": dialect.cache_breakpoints}}
+
+
+def _tool(tool: ToolSpec) -> dict[str, Any]:
+    closed = strict_for_openai(tool.parameters) if tool.strict else None
+    return {
+        "type": "function",
+        "name": tool.name,
+        "description": tool.description,
+        "parameters": closed or tool.parameters,
+        "strict": bool(closed),  # left out, OpenAI makes every optional argument required
+    }
 
 
 def _tool_choice(request: Request) -> Any:
@@ -65,8 +96,7 @@ def _tool_choice(request: Request) -> Any:
 
 def _format(output: OutputSchema) -> dict[str, Any]:
     """OpenAI enforces a schema only if it is strict, and refuses a strict one outside its subset."""
-    is_object = output.schema.get("type") == "object"
-    closed = closed_schema(output.schema, optional_fields=False) if is_object else None
+    closed = strict_for_openai(output.schema)
     return {
         "type": "json_schema",
         "name": output.name,

@@ -15,6 +15,7 @@ _X_SEARCHES = {"x_keyword_search", "x_semantic_search", "x_thread_fetch", "x_use
 
 
 def needs_answer(item: dict[str, Any]) -> bool:
+    """Whether the item is a call that the client must answer."""
     if item.get("execution"):
         return str(item["execution"]) == "client" and str(item.get("type")).endswith("_call")
     hosted = str((item.get("environment") or {}).get("type")).startswith("container")

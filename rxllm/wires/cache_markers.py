@@ -1,0 +1,41 @@
+"""Anthropic's markers for the end of a prefix to cache, which Bedrock and gateways pass on."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from rxllm.protocol.parts import CacheMarker
+
+Block = dict[str, Any]
+
+MARKER = "cache_control"
+_MOST_MARKERS = 4
+
+
+def marked(block: Block, cache: CacheMarker | None) -> Block:
+    """The block, with a marker if `cache` asks for one."""
+    if cache:
+        block[MARKER] = {"type": "ephemeral", "ttl": "1h"} if cache == "long" else {"type": "ephemeral"}
+    return block
+
+
+def fit_markers(blocks: list[Block], ends: Iterable[Block], prompt_cache: CacheMarker | None) -> None:
+    """Changes the blocks' markers in place, to what the API takes.
+
+    Args:
+        blocks: Every block of the request, in the order of the prompt: tools, system prompt, messages.
+        ends: The blocks that `prompt_cache` marks if the user's markers leave room, most useful first.
+        prompt_cache: The request's option.
+    """
+    if prompt_cache:
+        room = _MOST_MARKERS - sum([MARKER in block for block in blocks])
+        for block in [end for end in ends if MARKER not in end][: max(room, 0)]:
+            marked(block, prompt_cache)
+    holders = [block for block in blocks if MARKER in block]
+    # The first is shared by the most conversations, and the last ones cover the most of this one.
+    while len(holders) > _MOST_MARKERS:
+        del holders.pop(1)[MARKER]
+    # A long marker is refused after a short one. It keeps the earlier prefix for an hour anyway.
+    is_long = False
+    for block in reversed(holders):
+        is_long = is_long or block[MARKER].get("ttl") == "1h"
+        marked(block, "long" if is_long else None)
