@@ -3,13 +3,12 @@
 from functools import lru_cache
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from rxllm.catalog.models import Endpoint
 from rxllm.catalog.options import ChatOptions
 from rxllm.protocol.errors import MisuseError, unknown_name
-from rxllm.protocol.json import dumps
+from rxllm.protocol.json import dumps, loads
 from rxllm.protocol.parts import ToolSpec
 from rxllm.protocol.transcript import Transcript
 from rxllm.tools import spec_of
@@ -43,7 +42,7 @@ def fitted_tools(endpoint: Endpoint, tools: tuple[ToolSpec, ...], choice: str | 
         tools, choice = (), None
     try:
         fitted = _fitted(dumps(tools), names)
-    except (TypeError, msgspec.ValidationError) as error:
+    except TypeError as error:
         raise MisuseError(f"The tools cannot be written as JSON: {error}") from None
     return {"tools": fitted, "tool_names": names, "tool_choice": choice}
 
@@ -62,7 +61,7 @@ def _names(endpoint: Endpoint, tools: tuple[ToolSpec, ...]) -> ToolNames:
 @lru_cache(maxsize=256)
 def _fitted(encoded: bytes, names: ToolNames) -> tuple[ToolSpec, ...]:
     """Every step of a run has the same tools. They come as JSON, since a schema cannot be hashed."""
-    tools = msgspec.json.decode(encoded, type=list[ToolSpec])
+    tools = [ToolSpec(**fields) for fields in loads(encoded.decode())]
     return tuple(replace(tool, name=names.sent(tool.name), parameters=_parameters(tool)) for tool in tools)
 
 

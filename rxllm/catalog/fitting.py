@@ -59,6 +59,7 @@ async def prepare(
         output=_output(options.get("output")),
         context_window=model.context_window,
         prompt_cache=_prompt_cache(options.get("prompt_cache")),
+        refuses_media=tuple(kind for kind in ("image", "file") if kind in (model.refuses or ())),
         dialect=model.dialect,
         **fitted_tools(endpoint, declared, options.get("tool_choice")),
     )
@@ -96,7 +97,10 @@ def _output(output: Any) -> OutputSchema | None:
     if output is None:
         return None
     name, schema = output_schema(output)
-    return OutputSchema(name, portable_schema(schema))
+    try:
+        return OutputSchema(name, portable_schema(schema))
+    except (TypeError, AttributeError) as error:
+        raise MisuseError(f"output= is not a JSON Schema: {error}") from None
 
 
 def _reasoning_level(wanted: ReasoningLevel | None, request: Request, model: Model) -> ReasoningLevel | None:

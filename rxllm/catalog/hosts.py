@@ -79,7 +79,7 @@ _INFERENCE = (
         dialect={"reasoning_field": "reasoning"},
         rules=(
             _OUTPUT_OR_TOOLS,
-            Rule(reasoning_levels=(), refuses=("top_k", "logprobs"), max_stops=4),
+            Rule(reasoning_levels=(), refuses=("top_k", "logprobs", "file"), max_stops=4),
             Rule(r"gpt-oss", reasoning_levels=LOW_TO_HIGH),
             Rule(r"qwen3", reasoning_levels=("off", "high")),
             Rule(r"qwen3", wire="openai-chat", dialect={"reasoning_control": "effort-default"}),

@@ -31,6 +31,8 @@ Refusable = Literal[
     "tools-with-effort",  # tools beside a stated reasoning level, though the model's default is fine
     "output-with-tools",  # also where the server accepts both, and its grammar then rules out every call
     "non-object-output",  # an output schema whose root is a list, a union or a plain value
+    "image",  # a tool's image is replaced by a note
+    "file",  # the same, for a file that is not text
 ]
 
 

@@ -155,6 +155,8 @@ _MAKERS = (
         rules=(
             Rule(wire="openai-chat", reasoning_levels=("off", "low", "high", "max"), prefill=False),
             Rule(r"deepseek-(v[4-9]|flash)", refuses=("forced-call-with-reasoning",)),
+            Rule(refuses=("file",)),
+            Rule(r"deepseek-(chat|reasoner|v4-pro)", refuses=("image",)),
             Rule(r"deepseek-reasoner", refuses=("forced-call",)),
             Rule(r"deepseek-(chat|reasoner)", max_input_tokens=131_072),
         ),

@@ -25,10 +25,13 @@ _UNKNOWN_MODELS = (
     Rule(wire="openai-chat", reasoning_levels=OFF_TO_HIGH),
     Rule(wire="openai-responses", reasoning_levels=OFF_TO_HIGH),
     Rule(wire="anthropic", min_budget=1024, sampling="unless-reasoning", needs_max_tokens=True),
-    Rule(wire="gemini", max_stops=5, prefill=False, tool_names=r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}"),
-    Rule(wire="bedrock", max_temperature=1, prefill=False),
-    Rule(wire="cohere", max_stops=5, prefill=False, refuses=("output-with-tools", "non-object-output")),
-    Rule(wire="ollama", refuses=("forced-call", "output-with-tools")),
+    Rule(wire="gemini", max_stops=5, tool_names=r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}"),
+    Rule(wire="bedrock", max_temperature=1),
+    Rule(r"^(?!arn:|.*amazon\.nova)", wire="bedrock", prefill=False),
+    Rule(
+        wire="cohere", max_stops=5, prefill=False, refuses=("output-with-tools", "non-object-output", "file")
+    ),
+    Rule(wire="ollama", refuses=("forced-call", "output-with-tools", "file")),
 )
 
 # Where a model's own name begins. Fine-tunes such as "qwen3-claude-opus-distill" are not of the family.
@@ -103,7 +106,7 @@ _OPENAI = (
     Rule(rf"{_NAME}gpt-5(?!\.[4-9]|-pro)|gpt-5\.4-(mini|nano)|gpt-5\.6-cyber", max_input_tokens=272_000),
     Rule(r"gpt-5(\.\d)?-chat", max_input_tokens=128_000),
     Rule(rf"{_NAME}gpt-[3-9]|{_O_SERIES}", prefill=False, refuses=("non-object-output",)),
-    Rule(r"gpt-oss", reasoning_levels=LOW_TO_HIGH),
+    Rule(r"gpt-oss", reasoning_levels=LOW_TO_HIGH, refuses=("image",)),
     Rule(r"gpt-oss", wire="ollama", dialect={"think_levels": True}),
     Rule(r"gpt-oss", wire="bedrock", refuses=("stop",), dialect={"thinking": "effort"}),
     Rule(_GPT_5_ON, wire="bedrock", sampling="never", refuses=("stop",), dialect={"thinking": "object"}),
@@ -112,6 +115,7 @@ _OPENAI = (
 _GEMINI = (
     Rule(r"gemini-", reasoning_levels=LOW_TO_HIGH),
     Rule(r"gemini-(2\.5|3|3\.1)-pro(?!.*(image|tts))|gemini-pro-latest", max_input_tokens=1_048_576),
+    Rule(r"gemini-(?![12])", prefill=False),
     Rule(r"gemini-(?![12])|gemma-4", wire="gemini", dialect={"thinking": "level"}),
     Rule(r"gemini-[12]", wire="gemini", dialect={"signed_calls": False, "schema_with_tools": False}),
     Rule(r"gemini-(2\.5|3)", max_output_tokens=65_536, min_window=1_000_000),

@@ -30,7 +30,15 @@ from rxllm.protocol.parts import (
     ToolResult,
 )
 from rxllm.wires.long_results import shortened
-from rxllm.wires.media import NO_OUTPUT, as_what_it_holds, base64_of, known_media_type, media_type_of, url_of
+from rxllm.wires.media import (
+    NO_OUTPUT,
+    as_what_it_holds,
+    base64_of,
+    known_media_type,
+    media_type_of,
+    readable_only,
+    url_of,
+)
 from rxllm.wires.request import Request
 from rxllm.wires.system_prompt import in_users_turn
 
@@ -39,6 +47,7 @@ __all__ = [
     "from_user_first",
     "known_media_type",
     "media_type_of",
+    "opening_alone",
     "sendable",
     "url_of",
     "written_by",
@@ -97,7 +106,7 @@ def sendable(
                 if type(call) is ToolCall:
                     name = call.name if call.name in offered else request.tool_names.sent(call.name)
                     parts[at] = sent = _sendable_call(call, ids.fitting(call.id, own), name, own)
-                    answers.append(_result_of(call, sent, results))
+                    answers.append(_result_of(call, sent, results, request))
         else:
             # A provider part that the user wrote answers the model that spoke last.
             parts = _user_parts(message, message.wire == wire if message.wire else own)
@@ -106,12 +115,13 @@ def sendable(
         if answers:
             turns.append(Message("tool", tuple(answers)))
         if message.role == "assistant" and not own:
-            turns += _media_as_users(message)
+            turns += _media_as_users(message, request)
         # APIs refuse a result that answers no call, but what it says may still matter.
         for unused in results.values():
             for stray in unused:
-                attachments = map(as_what_it_holds, stray.attachments)
-                turns.append(Message.user(f"Result of a tool call: {stray.content}", *attachments))
+                text = f"Result of a tool call: {stray.content}"
+                text, attachments = readable_only(text, stray.attachments, request.refuses_media)
+                turns.append(Message.user(text, *attachments))
     if request.refuses_prefill and turns and _is_prefill(turns[-1], request, wire):
         turns.append(Message.user(GO_ON))
     return turns
@@ -125,7 +135,12 @@ def _is_prefill(last: Message, request: Request, wire: str) -> bool:
 
 def from_user_first(turns: list[Message]) -> list[Message]:
     """The turns, for an API that refuses a conversation which no user opens."""
-    return turns if turns and turns[0].role != "assistant" else [Message.user(OPENING), *turns]
+    return [Message.user(OPENING), *turns] if turns and turns[0].role == "assistant" else turns
+
+
+def opening_alone(request: Request) -> list[Message]:
+    """The turns for a request that has only a system prompt, where the API wants a message too."""
+    return [Message.user(OPENING)] if request.transcript.system.strip() else []
 
 
 def written_by(message: Message, request: Request, wire: str) -> bool:
@@ -199,13 +214,12 @@ def _user_parts(message: Message, for_this_wire: bool) -> list[Part]:
     return parts
 
 
-def _media_as_users(message: Message) -> list[Message]:
-    media = [
-        as_what_it_holds(replace(part, provider_data=None))
-        for part in message.content
-        if type(part) is Image or type(part) is File
-    ]
-    return [Message.user(FROM_ASSISTANT, *media)] if media else []
+def _media_as_users(message: Message, request: Request) -> list[Message]:
+    media = [replace(part, provider_data=None) for part in message.content if isinstance(part, (Image, File))]
+    if not media:
+        return []
+    text, readable = readable_only(FROM_ASSISTANT, media, request.refuses_media)
+    return [Message.user(text, *readable)]
 
 
 def _assistant_parts(message: Message, own: bool) -> list[Part]:
@@ -247,11 +261,14 @@ def _sendable_call(call: ToolCall, id: str, name: str, own: bool) -> ToolCall:
     return ToolCall(id, name, arguments, dumps(arguments).decode(), call.error, kept, call.cache)
 
 
-def _result_of(call: ToolCall, sent: ToolCall, results: _Results) -> ToolResult:
+def _result_of(call: ToolCall, sent: ToolCall, results: _Results, request: Request) -> ToolResult:
     waiting = results.get(call.id)
     result = waiting.popleft() if waiting else ToolResult("", call.error or UNKNOWN_OUTCOME, is_error=True)
-    attachments = result.attachments and tuple(map(as_what_it_holds, result.attachments))
-    content = result.content if attachments or result.content.strip() else NO_OUTPUT
+    content, attachments = result.content, result.attachments
+    if attachments:
+        content, attachments = readable_only(content, attachments, request.refuses_media)
+    elif not content.strip():
+        content = NO_OUTPUT
     # APIs refuse a call whose arguments are no JSON object, so the model reads them in the result.
     if call.arguments is None and call.arguments_text.strip():
         content += f"\nThe arguments that you wrote:\n{shortened(call.arguments_text, _MALFORMED_CHARACTERS)}"

@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from msgspec.structs import replace
 
@@ -78,6 +78,22 @@ def plain_text_of(part: Image | File) -> str | None:
     media_type = media_type_of(part).partition(";")[0]
     is_text = media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)
     return part.data.decode("utf-8-sig", "replace") if is_text else None
+
+
+def readable_only(
+    text: str, parts: Iterable[Image | File], refused: Collection[str]
+) -> tuple[str, tuple[Image | File, ...]]:
+    """The attachments that the model can read, and the text with a note about each of the others.
+
+    It is for what a tool or another model made, which the user cannot take out. Their own files are sent.
+    """
+    kept = []
+    for part in map(as_what_it_holds, parts):
+        if part.type in refused and plain_text_of(part) is None:
+            text += f"\n[An attached {known_media_type(part) or part.type} was left out: you cannot read it.]"
+        else:
+            kept.append(part)
+    return text, tuple(kept)
 
 
 def attachments_moved_out(

@@ -45,6 +45,7 @@ class Request(Struct, frozen=True, kw_only=True):
         reasoning_budget: The same level in tokens, for APIs that take a budget.
         prompt_cache: For how long the provider should cache the prompt.
         refuses_prefill: Whether the conversation must not end in an assistant's turn.
+        refuses_media: Which of "image" and "file" the model cannot read. Files of text are always read.
         dialect: How the server departs from its wire. `flags` reads it.
 
     Example:
@@ -77,6 +78,7 @@ class Request(Struct, frozen=True, kw_only=True):
     reasoning_budget: int | None = None
     prompt_cache: CacheMarker | None = None
     refuses_prefill: bool = False
+    refuses_media: tuple[str, ...] = ()
     dialect: Mapping[str, Any] = {}
 
     @property

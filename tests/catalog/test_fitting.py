@@ -6,7 +6,7 @@ from rxllm import Message, MisuseError, Model, Models, ToolSpec, normalize
 from rxllm.catalog import prices
 from rxllm.catalog.fitting import prepare
 
-TIDE = ToolSpec("tide", "The tide.", {"type": "object"})
+TIDE = ToolSpec("tide", "The tide.", {"type": "object", "properties": {}})
 SONNET = "anthropic/claude-sonnet-4-5"
 SAMPLING = {"temperature": 0.5, "top_p": 0.9, "top_k": 3}
 

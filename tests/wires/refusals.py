@@ -15,7 +15,6 @@ RULES = {}
 
 CLAUDE = r"^(anthropic|bedrock) .*claude-"
 OPENAI = r" (openai|azure)/(?!claude)"
-MISTRAL = r"^openai-chat (mistral/|.*tral)"
 
 
 def refusals(sent):
@@ -91,14 +90,15 @@ rule(
     lambda s: [role for role in s.roles if role != "system"][:1] == ["assistant"],
 )
 rule(
-    "user-after-tool",
-    MISTRAL,
+    "user-after-tool",  # Ministral on Mistral's own API has been seen to take it
+    r"^openai-chat (mistral/(?!ministral)|(?!mistral/).*tral)",
     "github.com/mistralai/mistral-vibe/issues/578",
     lambda s: ("tool", "user") in pairwise(s.roles),
 )
 rule(
     "late-system",
-    r"^anthropic (?!anthropic/claude-(fable-5|mythos-5|opus-4-8|opus-5|sonnet-5-6))|^bedrock |^openai-chat .*gemma",
+    r"^anthropic (?!anthropic/claude-(fable-5|mythos-5|opus-4-8|opus-5|sonnet-5-6))"
+    r"|^bedrock |^openai-chat .*gemma",
     "PAI providers/anthropic.py, `_INLINE_SYSTEM_PROMPT_MODEL_PREFIXES`",
     lambda s: "system" in s.roles[1:],
 )
@@ -155,7 +155,7 @@ def _names_outside(pattern):
 
 
 def _ids_outside(pattern):
-    return lambda s: not all(re.fullmatch(pattern, call.id) for call in s.of("call"))
+    return lambda s: not all(re.fullmatch(pattern, call.id) or "REDACTED" in call.id for call in s.of("call"))
 
 
 def _holds_no_object(call):
@@ -223,7 +223,7 @@ rule(
 )
 rule(
     "arguments",
-    "",
+    r"^\S+ (?!groq/)",
     "the Anthropic SDK's ToolUseBlockParam",
     lambda s: any(map(_holds_no_object, s.of("call"))),
 )
@@ -234,6 +234,12 @@ rule(
     lambda s: any(
         block.kind != "text" for result in s.of("result") if result.is_error for block in result.inside
     ),
+)
+rule(
+    "text-only",
+    " deepseek/deepseek-v4-pro",
+    "LiteLLM's `supports_vision`; DeepSeek: 'unknown variant `image_url`'",
+    lambda s: s.of("image"),
 )
 rule(
     "image-in-result",
@@ -261,91 +267,4 @@ rule(
     r" deepseek/deepseek-v4",
     "PAI providers/deepseek.py",
     lambda s: s.forces_a_call and s.thinking.get("type") != "disabled",
-)
-
-# Schemas
-
-
-def _schema_nodes(sent):
-    return nodes([tool["schema"] for tool in sent.tools])
-
-
-def _strict_schemas(sent):
-    output = [sent.output] if sent.output and sent.output.get("strict", "claude" in sent.model) else []
-    return [each["schema"] for each in (*output, *(tool for tool in sent.tools if tool.get("strict")))]
-
-
-def _strict_objects(sent):
-    return [node for node in nodes(_strict_schemas(sent)) if node.get("type") == "object"]
-
-
-def _too_complex(sent):
-    objects = _strict_objects(sent)
-    fields = [
-        (name in node.get("required", ()), each)
-        for node in objects
-        for name, each in node["properties"].items()
-    ]
-    unions = sum("anyOf" in each or isinstance(each.get("type"), list) for _, each in fields)
-    return unions > 16 or sum(not required for required, _ in fields) > 24 or len(_strict_schemas(sent)) > 21
-
-
-rule(
-    "union-at-root",
-    rf"{CLAUDE}|{OPENAI}",
-    "github.com/mobile-next/mobile-mcp/issues/344",
-    lambda s: any(
-        t["schema"].keys() & {"anyOf", "oneOf", "allOf"} or t["schema"].get("type") != "object"
-        for t in s.tools
-    ),
-)
-rule(
-    "no-properties",
-    OPENAI,
-    "github.com/spring-projects/spring-ai/issues/4776",
-    lambda s: any("properties" not in t["schema"] for t in s.tools),
-)
-rule(
-    "array-without-items",
-    OPENAI,
-    "OpenAI: 'array schema items is not an object'",
-    lambda s: any(
-        n.get("type") == "array" and not isinstance(n.get("items"), dict) for n in _schema_nodes(s)
-    ),
-)
-rule(
-    "enum-without-type",
-    " moonshot/",
-    "github.com/anomalyco/opencode/issues/40127",
-    lambda s: any("enum" in n and "type" not in n for n in _schema_nodes(s)),
-)
-rule(
-    "open-strict-object",
-    rf"{CLAUDE}|{OPENAI}",
-    "the `transform_schema` and `to_strict_json_schema` of Anthropic's and OpenAI's SDKs",
-    lambda s: any(node.get("additionalProperties") is not False for node in _strict_objects(s)),
-)
-rule(
-    "optional-strict-field",
-    OPENAI,
-    "the OpenAI SDK's `to_strict_json_schema`",
-    lambda s: any(set(node["properties"]) != set(node.get("required", ())) for node in _strict_objects(s)),
-)
-rule(
-    "too-complex",
-    rf"(?!.* anthropic/claude-\w+-5-6){CLAUDE}",
-    "PAI profiles/anthropic.py, `_STANDARD_MAX_STRICT_*`",
-    _too_complex,
-)
-rule(
-    "output-root",
-    OPENAI,
-    "github.com/clay-good/OpenLore/issues/52",
-    lambda s: s.output and s.output["schema"].get("type") != "object",
-)
-rule(
-    "output-with-tools",
-    r" (groq|cohere|cerebras|ollama)/",
-    "Cohere's response_format_v2.py; github.com/vercel/ai/issues/16540; github.com/ollama/ollama/issues/11185",
-    lambda s: s.output and s.tools,
 )

@@ -37,9 +37,9 @@ class Sent:
         self.roles = [turn.role for turn in self.turns]
         self.settings = {
             **body,
-            **body.get("generationConfig", {}),
-            **body.get("inferenceConfig", {}),
-            **body.get("additionalModelRequestFields", {}),
+            **(body.get("generationConfig") or {}),
+            **(body.get("inferenceConfig") or {}),
+            **(body.get("additionalModelRequestFields") or {}),
         }
 
     def of(self, kind):

@@ -28,7 +28,7 @@ from rxllm.catalog.fitting import prepare
 from rxllm.protocol.reasoning import LEVELS
 from tests.support.shared import SHARED
 from tests.support.streams import model_answering, result
-from tests.wires import refusals_of_settings  # noqa: F401 (it adds its rules)
+from tests.wires import refusals_of_schemas, refusals_of_settings  # noqa: F401 (they add their rules)
 from tests.wires.refusals import refusals
 from tests.wires.sent_request import Sent
 from tests.wires.test_handoff import ANSWERS
@@ -47,7 +47,7 @@ IDS = {
     "openrouter": "anthropic/claude-sonnet-5.5 moonshotai/kimi-k2-thinking google/gemma-3-27b-it",
     "mistral": "mistral-medium-latest",
     "cohere": "command-a-03-2025",
-    "deepseek": "deepseek-v4-flash",
+    "deepseek": "deepseek-v4-pro",
     "moonshot": "kimi-k2.6",
     "xai": "grok-4.7",
     "groq": "qwen/qwen3.8-27b",
@@ -133,14 +133,16 @@ def answers(draw, endpoint):
 
 @st.composite
 def transcripts(draw, endpoint):
+    # A user's own picture is sent even to a model that reads none, so that they hear of it.
+    parts = texts if endpoint.model.provider == "deepseek" else texts | media
     said = st.builds(
         Message,
         st.sampled_from(["user", "user", "system"]),
-        st.lists(texts | media, max_size=3),
+        st.lists(parts, max_size=3),
         name=speakers,
     )
     messages = []
-    for message in draw(st.lists(said | answers(endpoint), max_size=6)):
+    for message in draw(st.lists(said | answers(endpoint), min_size=3, max_size=7)):
         messages.append(message)
         for call in message.tool_calls:
             if draw(st.integers(0, 3)):  # or else it was cancelled first
@@ -153,9 +155,8 @@ def transcripts(draw, endpoint):
                         ToolResult(call.id, content, "", draw(st.booleans()), attached, draw(markers))
                     )
                 )
-    return normalize(
-        messages[draw(st.sampled_from([0, 0, 1, 2])) :]
-    )  # a compaction or a user drops the start
+    dropped = draw(st.sampled_from([0, 0, 1, 2]))  # as by a compaction, or a user who keeps the last few
+    return normalize([Message.system("Be brief.", sections={"tone": "Be kind."}), *messages[dropped:]])
 
 
 @st.composite
@@ -212,3 +213,67 @@ def test_requests_that_providers_accepted_break_no_rule():
     }
     assert len(broken) > 200
     assert {name: list(rules) for name, rules in broken.items() if rules} == {}
+
+
+def user(*content):
+    return {"role": "user", "content": list(content)}
+
+
+def assistant(*content):
+    return {"role": "assistant", "content": list(content)}
+
+
+def use(id="a", input=None):
+    return {"type": "tool_use", "id": id, "name": "f", "input": {} if input is None else input}
+
+
+def words(text="Hi", **more):
+    return {"type": "text", "text": text, **more}
+
+
+SHORT, LONG = {"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}
+HAIKU, OPUS = "anthropic anthropic/claude-haiku-4-5", "anthropic anthropic/claude-opus-5-5"
+GPT, GEMINI = "openai-chat openai/gpt-4o", "gemini google/gemini-3.5-flash"
+OPEN_TOOL = {"name": "f", "strict": True, "input_schema": fields(**{f"f{at}": {} for at in range(25)})}
+CHAT_CALL = {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "f", "arguments": "{}"}}]}
+CONVERSE_CALL = assistant({"toolUse": {"toolUseId": "a", "name": "f", "input": {}}})
+BAD_REQUESTS = [
+    (
+        "unpaired-call call-id call-id-twice arguments",
+        HAIKU,
+        {"messages": [assistant(use("a|b", []), use("a|b"))]},
+    ),
+    ("empty-turn blank-text", HAIKU, {"messages": [user(words(" "))]}),
+    (
+        "late-system misplaced-system",
+        HAIKU,
+        {"messages": [assistant(words()), {"role": "system", "content": "A"}]},
+    ),
+    ("prefill prefill-ends-in-space", OPUS, {"messages": [assistant(words("It is "))]}),
+    ("unsigned-thinking ends-in-thinking", HAIKU, {"messages": [assistant({"type": "thinking"})]}),
+    ("tool-twice open-strict-object too-complex", HAIKU, {"tools": [OPEN_TOOL] * 2}),
+    ("binding-without-beta sampling", OPUS, {"thinking": {"block_binding": {}}, "top_k": 1}),
+    (
+        "five-markers long-after-short",
+        HAIKU,
+        {"system": [words(cache_control=c) for c in [SHORT] * 4 + [LONG]]},
+    ),
+    ("speaker-name no-caching", GPT, {"messages": [user(words(cache_control=SHORT)) | {"name": "Dr. Bo"}]}),
+    ("optional-strict-field", GPT, {"messages": [], "tools": [OPEN_TOOL]}),
+    ("mistral-call-id logprobs", "openai-chat mistral/small", {"messages": [CHAT_CALL], "logprobs": True}),
+    ("calls-without-tools", "bedrock bedrock/nova", {"messages": [CONVERSE_CALL]}),
+    ("text-only", "openai-chat deepseek/deepseek-v4-pro", {"messages": [user({"type": "image_url"})]}),
+    (
+        "audio-as-file",
+        "openai-responses a/b",
+        {"input": [user({"type": "input_file", "file_data": "data:audio"})]},
+    ),
+    ("unsigned-call", GEMINI, {"contents": [{"role": "model", "parts": [{"functionCall": {"name": "f"}}]}]}),
+    ("mixed-tools", GEMINI, {"tools": [{"functionDeclarations": [OPEN_TOOL]}, {"googleSearch": {}}]}),
+]
+
+
+@pytest.mark.parametrize(("rules", "target", "body"), BAD_REQUESTS, ids=[case[0] for case in BAD_REQUESTS])
+def test_a_bad_request_is_noticed(rules, target, body):
+    wire, provider, model = target.replace("/", " ").split()
+    assert set(rules.split()) <= refusals(Sent(wire, provider, model, body, {})).keys()

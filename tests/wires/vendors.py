@@ -46,6 +46,10 @@ def _ollama(body):
 
     # The server's api/types.go has these fields, and the Python client does not.
     body = {name: value for name, value in body.items() if name not in ("truncate", "shift")}
+    for tool in body.get(
+        "tools", ()
+    ):  # the server reads a schema leniently, and skips keywords that it lacks
+        assert tool["function"].pop("parameters")["type"] == "object"
     for message in body["messages"]:
         message.pop("tool_call_id", None)
         for call in message.get("tool_calls", ()):

@@ -21,7 +21,7 @@ from rxllm.protocol.parts import (
 from rxllm.wires.cache_markers import MARKER, Block, fit_markers, marked
 from rxllm.wires.claude import BINDING_BETA, EAGER_ARGUMENTS_BETA, adaptive_thinking, budget_thinking
 from rxllm.wires.closed_schema import ClaudeSchemas
-from rxllm.wires.history import from_user_first, sendable
+from rxllm.wires.history import opening_alone, sendable
 from rxllm.wires.media import attachments_moved_out, base64_of, media_type_of, plain_text_of
 from rxllm.wires.request import DEFAULT_MAX_TOKENS, HttpRequest, Request, present
 from rxllm.wires.system_prompt import in_users_turn, system_parts
@@ -47,7 +47,7 @@ class Dialect(Struct, frozen=True, forbid_unknown_fields=True):
 def encode(request: Request) -> HttpRequest:
     """The request as the Messages API takes it."""
     dialect = request.flags(Dialect)
-    history = sendable(request, "anthropic", system_role=dialect.system_role) or from_user_first([])
+    history = sendable(request, "anthropic", system_role=dialect.system_role) or opening_alone(request)
     messages = _messages(history)
     schemas = ClaudeSchemas(dialect.schema_limits) if dialect.json_schema else None
     schema = schemas.close(request.output.schema) if schemas and request.output else None

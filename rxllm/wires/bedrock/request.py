@@ -17,7 +17,7 @@ from rxllm.wires.bedrock.content import ContentWriter, Kind, with_cache_points
 from rxllm.wires.cache_markers import MARKER, Block, fit_markers, marked
 from rxllm.wires.claude import BINDING_BETA, EAGER_ARGUMENTS_BETA, adaptive_thinking, budget_thinking
 from rxllm.wires.closed_schema import ClaudeSchemas
-from rxllm.wires.history import from_user_first, sendable
+from rxllm.wires.history import from_user_first, opening_alone, sendable
 from rxllm.wires.request import HttpRequest, Request, present
 from rxllm.wires.system_prompt import system_parts
 
@@ -52,7 +52,7 @@ def encode(request: Request) -> HttpRequest:
     dialect = request.flags(Dialect)
     if dialect.thinking == "nova" and request.reasoning == "high":
         request = _fitted_to_nova_at_high(request)
-    history = from_user_first(sendable(request, "bedrock", dialect.call_ids))
+    history = from_user_first(sendable(request, "bedrock", dialect.call_ids)) or opening_alone(request)
     writer = ContentWriter(
         dialect.result_status, dialect.reasoning_back, dialect.in_results, dialect.beside_results
     )

@@ -8,7 +8,7 @@ from msgspec import Struct
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, ProviderPart, Text, ToolCall
 from rxllm.wires.fallbacks import chosen_tools, file_as_text, function_tool
-from rxllm.wires.history import from_user_first, sendable
+from rxllm.wires.history import opening_alone, sendable
 from rxllm.wires.media import NO_OUTPUT, url_of
 from rxllm.wires.request import HttpRequest, Request, present
 from rxllm.wires.system_prompt import system_text
@@ -27,7 +27,7 @@ def encode(request: Request) -> HttpRequest:
         strict = True
     system = system_text(request)
     messages: list[dict[str, Any]] = [{"role": "system", "content": system}] if system else []
-    for message in sendable(request, "cohere", system_role=True) or from_user_first([]):
+    for message in sendable(request, "cohere", system_role=True) or opening_alone(request):
         messages += _messages(message)
     body = present(
         model=request.model,

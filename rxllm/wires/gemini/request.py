@@ -8,7 +8,7 @@ from msgspec import Struct
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, ProviderPart, Reasoning, Text, ToolCall, ToolResult
 from rxllm.wires.gemini.grounding import METADATA_KINDS
-from rxllm.wires.history import from_user_first, sendable, written_by
+from rxllm.wires.history import from_user_first, opening_alone, sendable, written_by
 from rxllm.wires.media import base64_of, known_media_type, media_type_of
 from rxllm.wires.request import HttpRequest, Request, logprob_fields, present
 from rxllm.wires.system_prompt import system_text
@@ -97,7 +97,7 @@ def _contents(request: Request, dialect: Dialect) -> list[dict[str, Any]]:
             turns.append((role, parts))
 
     calls: list[ToolCall] = []
-    for message in from_user_first(sendable(request, "gemini")):
+    for message in from_user_first(sendable(request, "gemini")) or opening_alone(request):
         if message.role == "tool":
             # The turn after the calls holds their responses and nothing else.
             results = message.tool_results

@@ -8,7 +8,7 @@ from msgspec import Struct
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, Text, ToolCall, ToolResult
 from rxllm.wires.fallbacks import chosen_tools, file_as_text, function_tool
-from rxllm.wires.history import from_user_first, sendable
+from rxllm.wires.history import opening_alone, sendable
 from rxllm.wires.media import base64_of
 from rxllm.wires.request import HttpRequest, Request, logprob_fields, present
 from rxllm.wires.system_prompt import system_text
@@ -24,7 +24,7 @@ def encode(request: Request) -> HttpRequest:
     """The request as Ollama takes it."""
     system = system_text(request)
     messages: list[dict[str, Any]] = [{"role": "system", "content": system}] if system else []
-    for message in sendable(request, "ollama") or from_user_first([]):
+    for message in sendable(request, "ollama") or opening_alone(request):
         messages += _messages(message)
     body = present(
         model=request.model,

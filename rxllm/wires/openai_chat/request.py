@@ -6,7 +6,7 @@ from rxllm.protocol.parts import ToolSpec
 from rxllm.wires.cache_markers import fit_markers, marked
 from rxllm.wires.closed_schema import strict_for_openai
 from rxllm.wires.fallbacks import chosen_tools, function_tool
-from rxllm.wires.history import from_user_first, sendable
+from rxllm.wires.history import from_user_first, opening_alone, sendable
 from rxllm.wires.openai_chat.dialect import Dialect, ReasoningControl
 from rxllm.wires.openai_chat.request_messages import Json, as_blocks, chat_messages
 from rxllm.wires.request import HttpRequest, Request, logprob_fields, present
@@ -24,7 +24,9 @@ def encode(request: Request) -> HttpRequest:
     history = sendable(
         request, "openai-chat", dialect.call_ids, system_role=dialect.system_role, speaker_names=names
     )
-    messages = chat_messages(system, from_user_first(history) if dialect.user_first else history, dialect)
+    if dialect.user_first:
+        history = from_user_first(history) or opening_alone(request)
+    messages = chat_messages(system, history, dialect)
     tools = _tools(request, dialect)
     if dialect.cache == "cache_control":
         _fit_cache_markers(tools.get("tools", []), messages, request)

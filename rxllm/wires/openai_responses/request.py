@@ -8,7 +8,7 @@ from msgspec import Struct
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import ToolSpec
 from rxllm.wires.closed_schema import strict_for_openai
-from rxllm.wires.history import from_user_first, sendable
+from rxllm.wires.history import opening_alone, sendable
 from rxllm.wires.openai_responses.input import Breakpoints, input_items
 from rxllm.wires.request import HttpRequest, OutputSchema, Request, present
 from rxllm.wires.system_prompt import joined, system_parts
@@ -40,7 +40,7 @@ def encode(request: Request) -> HttpRequest:
     if encrypted is None:
         encrypted = not _WITHOUT_REASONING.search(request.model)
     history = sendable(request, "openai-responses", _CALL_IDS, system_role=dialect.system_role)
-    history = history or from_user_first([])
+    history = history or opening_alone(request)
     system = system_parts(request)
     has_breakpoint = dialect.cache_breakpoints and any(part.cache for part in system)
     if system and (has_breakpoint or not dialect.instructions):
