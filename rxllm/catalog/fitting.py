@@ -48,7 +48,8 @@ async def prepare(
     """
     model = endpoint.model
     patch = merged(model.provider_options, options.get("provider_options") or {})
-    _check_one_choice(patch)
+    if patch:
+        _check_one_choice(patch)
     declared = declared_tools(transcript, options)
     transcript = await results_within_window(transcript, endpoint, load_prices)
     request = Request(
@@ -157,10 +158,10 @@ def _sampling(options: ChatOptions, endpoint: Endpoint, level: ReasoningLevel | 
         refused.add("top_p")
     if rules.max_temperature and given["temperature"]:
         given["temperature"] = min(given["temperature"], rules.max_temperature)
-    stop = options.get("stop") or ()
-    stops = [stop] if isinstance(stop, str) else stop
-    taken = [each for each in stops if (each.strip() if "blank-stop" in refused else each)]
-    given["stop"] = tuple(dict.fromkeys(taken))[: rules.max_stops]
+    if stop := options.get("stop"):
+        stops = [stop] if isinstance(stop, str) else stop
+        taken = [each for each in stops if (each.strip() if "blank-stop" in refused else each)]
+        given["stop"] = tuple(dict.fromkeys(taken))[: rules.max_stops]
     given["logprobs"] = _alternatives(options.get("logprobs"))
     return {name: value for name, value in given.items() if name not in refused}
 

@@ -26,11 +26,11 @@ def fit_markers(blocks: list[Block], ends: Iterable[Block], prompt_cache: CacheM
         ends: The blocks that `prompt_cache` marks if the user's markers leave room, most useful first.
         prompt_cache: The request's option.
     """
-    if prompt_cache:
-        room = _MOST_MARKERS - sum([MARKER in block for block in blocks])
-        for block in [end for end in ends if MARKER not in end][: max(room, 0)]:
-            marked(block, prompt_cache)
     holders = [block for block in blocks if MARKER in block]
+    if prompt_cache and (room := _MOST_MARKERS - len(holders)) > 0:
+        for block in [end for end in ends if MARKER not in end][:room]:
+            marked(block, prompt_cache)
+        holders = [block for block in blocks if MARKER in block]
     # The first is shared by the most conversations, and the last ones cover the most of this one.
     while len(holders) > _MOST_MARKERS:
         del holders.pop(1)[MARKER]

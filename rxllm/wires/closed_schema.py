@@ -54,13 +54,13 @@ class ClaudeSchemas:
 
     def __init__(self, limits: str) -> None:
         self._limits = _CLAUDE_LIMITS[limits]
-        self._used: Counter[str] = Counter()
+        self._used: dict[str, int] = {}
 
     def close(self, schema: Schema, *, is_tool: bool = False) -> Schema | None:
         """The closed schema, or `None` if it has no closed form or there is no room for it."""
         for inline in (True, False):  # a definition that stays a reference is counted once
             if closed := closed_schema(schema, optional_fields=True, inline=inline):
-                used = self._used + Counter(_costs(closed)) + Counter(tools=int(is_tool))
+                used = Counter(self._used) + Counter(_costs(closed)) + Counter(tools=int(is_tool))
                 if all(used[name] <= most for name, most in self._limits.items()):
                     self._used = used
                     return closed

@@ -182,13 +182,14 @@ async def test_mistral():
 async def test_provider_options_patch_the_body():
     model = local(provider_options={"user": "ann", "extra": {"a": 1, "b": 2}})
     patch = {"stream_options": None, "extra": {"b": None, "c": [None]}, "tools": [{"type": "web_search"}]}
-    tool = ToolSpec("tide", "", {"default": None})
+    schema = {"type": "object", "properties": {}, "default": None}
+    tool = ToolSpec("tide", "", schema)
     sent = await body(model, tools=[tool], provider_options=patch)
     assert (sent["user"], sent["extra"], "stream_options" in sent) == ("ann", {"a": 1, "c": [None]}, False)
     assert sent["tools"] == [
         {
             "type": "function",
-            "function": {"name": "tide", "description": "", "parameters": {"default": None}},
+            "function": {"name": "tide", "description": "", "parameters": schema},
         },
         {"type": "web_search"},
     ]

@@ -266,6 +266,8 @@ def sent_back(*messages, **options):
 
 def test_every_option():
     options = EVERY_OPTION | {"tools": EVERY_OPTION["tools"][:1], "dialect": {"long_cache": "24h"}}
+    city = {"anyOf": [{"type": "string"}, {"type": "null"}]}
+    closed = CITY | {"properties": {"city": city}, "required": ["city"], "additionalProperties": False}
     assert validated(encoded(WIRE, Message.system("Be brief."), HELLO, **options)) == {
         "model": "model",
         "instructions": "Be brief.",
@@ -283,7 +285,7 @@ def test_every_option():
             }
         ],
         "tool_choice": {"type": "function", "name": "tide"},
-        "text": {"format": {"type": "json_schema", "name": "place", "schema": CITY, "strict": False}},
+        "text": {"format": {"type": "json_schema", "name": "place", "schema": closed, "strict": True}},
         "reasoning": {"effort": "low", "summary": "auto"},
         "max_output_tokens": 4000,
         "temperature": 0,

@@ -93,13 +93,13 @@ def encode(request: Request) -> HttpRequest:
 
 def _tool(tool: ToolSpec, schemas: ClaudeSchemas | None, dialect: Dialect) -> Block:
     closed = schemas.close(tool.parameters, is_tool=True) if schemas and tool.strict else None
-    block = present(
-        name=tool.name,
-        description=tool.description or None,
-        input_schema=closed or {"type": "object", **tool.parameters},
-        strict=True if closed else None,
-        eager_input_streaming=True if dialect.eager_arguments == "field" else None,
-    )
+    block: Block = {"name": tool.name, "input_schema": closed or {"type": "object", **tool.parameters}}
+    if tool.description:
+        block["description"] = tool.description
+    if closed:
+        block["strict"] = True
+    if dialect.eager_arguments == "field":
+        block["eager_input_streaming"] = True
     return marked(block, tool.cache)
 
 
