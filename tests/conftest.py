@@ -1,5 +1,6 @@
 import os
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -11,16 +12,32 @@ settings.register_profile("thorough", deadline=None, database=None, max_examples
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+_NO_FILE = str(Path(__file__).with_name("no-credentials"))
+# Without a key, the cloud libraries read the developer's own files and then ask a metadata address.
+_NO_SIGN_IN = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": _NO_FILE,
+    "AWS_SHARED_CREDENTIALS_FILE": _NO_FILE,
+    "BOTO_CONFIG": _NO_FILE,
+    "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
+    "CLOUDSDK_CONFIG": _NO_FILE,
+    "NO_GCE_CHECK": "true",
+}
+# google-auth reads NO_GCE_CHECK when it is imported, which can be before any fixture runs.
+os.environ.update(_NO_SIGN_IN)
+
+_REAL_SETTING = re.compile(
+    r"(_KEY|_TOKEN|_URL|_HOST|_ENDPOINT|_PROJECT|_LOCATION|_ACCOUNT|_ACCOUNT_ID|_PROXY)$"
+    r"|^(AWS|AZURE|GOOGLE|GCE|APPENGINE)_"
+)
+
+
 @pytest.fixture(autouse=True)
 def no_real_credentials(monkeypatch):
-    """With no key and no proxy, no test can reach a real provider by mistake."""
+    """With no key, proxy or cloud sign-in, no test can reach a real provider by mistake."""
     for name in list(os.environ):
-        if re.search(
-            r"(_KEY|_TOKEN|_URL|_HOST|_ENDPOINT|_PROJECT|_LOCATION|_ACCOUNT|_ACCOUNT_ID|_PROXY)$|^AWS_",
-            name.upper(),
-        ):
+        if _REAL_SETTING.search(name.upper()) and name not in _NO_SIGN_IN:
             monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 
 @pytest.fixture
