@@ -8,23 +8,75 @@ from msgspec.structs import replace
 
 from rxllm.protocol.json import well_formed
 from rxllm.protocol.parts import File, Image, Text, ToolCall, ToolResult
-from rxllm.tools.schema import to_json_text
+from rxllm.tools.plain import to_json_text
 
 
 class Deny(Struct, frozen=True):
-    """Do not run the call. The model is told the reason."""
+    """A decision not to run a call.
+
+    Args:
+        reason: What the model is told.
+
+    Example:
+        ```python
+        from rxllm import Deny, pipelines, sinks, sources
+
+        def tide(port: str) -> str:
+            return f"{port}: noon"
+
+        model = sources.fake(sources.fake_call("tide", port="Orla"), "Done.")
+        run = pipelines.loop(model, "Tide?", tools=[tide], before_tool=lambda call: Deny("Not now."))
+        transcript = await run.pipe(sinks.transcript())
+        assert transcript[2].tool_results[0].content == "The call was denied. Not now."
+        ```
+    """
 
     reason: str = ""
 
 
 class Rewrite(Struct, frozen=True):
-    """Run the call with these arguments. The message keeps the model's own."""
+    """A decision to run a call with other arguments. The message keeps those that the model wrote.
+
+    Args:
+        arguments: All of the arguments, as JSON values. They are validated too.
+
+    Example:
+        ```python
+        from rxllm import Rewrite, pipelines, sinks, sources
+
+        def tide(port: str) -> str:
+            return f"{port}: noon"
+
+        model = sources.fake(sources.fake_call("tide", port="Orla"), "Done.")
+        elsewhere = Rewrite({"port": "Brisk"})
+        run = pipelines.loop(model, "Tide?", tools=[tide], before_tool=lambda call: elsewhere)
+        transcript = await run.pipe(sinks.transcript())
+        assert transcript[2].tool_results[0].content == "Brisk: noon"
+        ```
+    """
 
     arguments: Mapping[str, Any]
 
 
 class Answer(Struct, frozen=True):
-    """Do not run the call, and take this as what it returned."""
+    """A decision to answer a call without running it.
+
+    Args:
+        value: Taken as what the tool returned.
+
+    Example:
+        ```python
+        from rxllm import Answer, pipelines, sinks, sources
+
+        def tide(port: str) -> str:
+            return f"{port}: noon"
+
+        model = sources.fake(sources.fake_call("tide", port="Orla"), "Done.")
+        run = pipelines.loop(model, "Tide?", tools=[tide], before_tool=lambda call: Answer("At six."))
+        transcript = await run.pipe(sinks.transcript())
+        assert transcript[2].tool_results[0].content == "At six."
+        ```
+    """
 
     value: Any
 
@@ -44,6 +96,7 @@ def result_of(call: ToolCall, value: Any) -> ToolResult:
 
 
 def failure(call: ToolCall, why: str) -> ToolResult:
+    """An error result, which tells the model `why`."""
     return ToolResult(call.id, well_formed(why), call.name, is_error=True)
 
 

@@ -1,56 +1,178 @@
-"""A function's parameters as a struct, with their descriptions from its docstring."""
+"""A function's parameters: the schema that the model is shown, and the conversion of what it writes."""
 
 import inspect
-from collections.abc import Callable
-from functools import partial
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from inspect import Parameter
+from pathlib import PurePath
+from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
 
 from rxllm.protocol.errors import MisuseError
-from rxllm.tools.schema import convertible
+from rxllm.protocol.json import dumps, loads
+from rxllm.tools.callables import Binding, class_of
+from rxllm.tools.convertible import described, field_types
+from rxllm.tools.hints import Scope, UnknownNameError
+from rxllm.tools.metadata import is_field, split_annotated
+from rxllm.tools.schema import Schema, from_json_value, inlined
+from rxllm.tools.validation import InvalidValueError
+
+_SECRET_NAME = re.compile(r"key$|token$|secret|passw|credential|auth(orization)?$|cookie|dsn$", re.IGNORECASE)
+_PASSWORD_IN_URL = re.compile(rb"://[^/@\s]*@")
 
 
-def read_signature(function: Callable[..., Any]) -> tuple[str, type[msgspec.Struct]]:
-    """The function's description, and a struct with a field for each parameter."""
+@dataclass
+class Signature:
+    """What a tool needs to know of its function."""
+
+    description: str = ""
+    schema: Schema = field(default_factory=dict)
+    hidden: set[str] = field(default_factory=set)  # the parameters that the program supplies
+    types: dict[str, Any] = field(default_factory=dict)
+    other_type: Any = Any  # of the values in **kwargs
+    field_defaults: dict[str, Any] = field(default_factory=dict)  # by parameter, its `pydantic.Field(...)`
+
+    def keywords(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The function's arguments, from JSON that fits the schema. Raises `InvalidValueError`."""
+        keywords = {}
+        for name, value in arguments.items():
+            try:
+                if name in self.hidden:  # the schema lets it through if the function takes **kwargs
+                    raise ValueError("This argument cannot be set.")
+                keywords[name] = from_json_value(value, self.types.get(name, self.other_type))
+            except Exception as error:  # a type's own validator may raise anything
+                raise InvalidValueError(f"- $.{name}: {type(error).__name__}: {error}") from None
+        # Python would pass the `Field` object itself.
+        for name, info in self.field_defaults.items():
+            if name not in keywords:
+                known = {"validated_data": keywords} if _factory_takes_data(info) else {}
+                keywords[name] = info.get_default(call_default_factory=True, **known)
+        return keywords
+
+
+def hidden_parameters(function: Any, binding: Binding) -> Signature:
+    """For a tool that brings its own schema: which parameters the program supplies, and nothing else."""
+    signature = Signature(hidden=set(binding.keywords))
+    with suppress(ValueError, TypeError):  # some built-in functions have no signature
+        list(_open_parameters(function, binding, signature))
+    return signature
+
+
+def read_signature(function: Any, binding: Binding, docstring: str, *, may_import: bool) -> Signature:
+    """Raises `UnknownNameError` for a parameter's type that cannot be found, or else `MisuseError`.
+
+    Args:
+        function: The innermost function.
+        binding: The arguments that its wrappers supply.
+        docstring: Describes the tool and its parameters.
+        may_import: Whether a type that is imported under `TYPE_CHECKING` may be imported now.
+    """
     from docstring_parser import parse
 
-    bound = function.keywords if isinstance(function, partial) else {}
-    inner = function.func if isinstance(function, partial) else function
-    doc = parse(inspect.getdoc(inner) or "")
-    notes = {parameter.arg_name: parameter.description for parameter in doc.params}
-    try:
-        hints = get_type_hints(
-            inner if inspect.isroutine(inner) else type(inner).__call__, include_extras=True
-        )
-    except NameError as error:
+    doc, scope = parse(docstring), Scope(function)
+    notes = {each.arg_name.lstrip("\\*"): each.description for each in doc.params}
+    signature = Signature((doc.description or "").strip(), hidden=set(binding.keywords))
+    schema: Schema = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
+    for parameter in _open_parameters(function, binding, signature):
+        what = f"the parameter {parameter.name} of {getattr(function, '__name__', function)}"
+        _check_kind(function, parameter, what)
+        try:
+            kind = scope.evaluate(parameter.annotation, scope.for_type_checkers if may_import else None)
+        except UnknownNameError as error:
+            raise UnknownNameError(
+                f"Cannot read the type of {what}: {error}. Define it at module level."
+            ) from None
+        if parameter.kind is not Parameter.VAR_KEYWORD:
+            _add(signature, schema, parameter.replace(annotation=kind), notes.get(parameter.name), what)
+        elif getattr(get_origin(kind), "_name", None) == "Unpack":
+            for each in _typed_dict_parameters(get_args(kind)[0]):
+                if each.name not in signature.hidden:
+                    _add(signature, schema, each, notes.get(each.name), what)
+        else:
+            signature.other_type, others = described(kind, what)
+            note = notes.get(parameter.name)
+            schema["additionalProperties"] = (others | {"description": note} if note else others) or True
+    signature.schema = inlined(schema)
+    return signature
+
+
+def _open_parameters(function: Any, binding: Binding, signature: Signature) -> Iterator[Parameter]:
+    """The parameters that are left for the model. The others are added to `signature.hidden`."""
+    for position, parameter in enumerate(_parameters(function)):
+        is_positional = parameter.kind in (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+        if (is_positional and position < binding.positional) or parameter.name in binding.keywords:
+            signature.hidden.add(parameter.name)
+        elif parameter.kind is not Parameter.VAR_POSITIONAL:
+            yield parameter
+
+
+def _parameters(function: Any) -> list[Parameter]:
+    if sys.version_info >= (3, 14):  # which evaluates every annotation here, unless told not to
+        from annotationlib import Format
+
+        return list(inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values())
+    return list(inspect.signature(function).parameters.values())
+
+
+def _check_kind(function: Any, parameter: Parameter, what: str) -> None:
+    if parameter.name in ("self", "cls") and class_of(function):
         raise MisuseError(
-            f"Cannot read the types of {name_of(function)}: {error}. Define it at module level."
-        ) from None
-    fields: list[Any] = []
-    for name, parameter in inspect.signature(function).parameters.items():
-        # What `partial` has bound is the program's choice, and the model may not override it.
-        if name in bound or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            continue
-        if parameter.kind is parameter.POSITIONAL_ONLY:
-            raise MisuseError(
-                f"{name_of(function)} has a positional-only parameter, {name}, but tools get keywords."
-            )
-        kind = hints.get(name, Any)
-        inline = (
-            [note for note in get_args(kind)[1:] if isinstance(note, str)]
-            if get_origin(kind) is Annotated
-            else []
+            f"{function.__qualname__} is a method. Take it from an instance, not from its class."
         )
-        kind = convertible(kind)
-        if note := notes.get(name) or " ".join(inline):
-            kind = Annotated[kind, msgspec.Meta(description=note)]
-        # An optional that is left out stays unset, so the function's own default applies.
-        fields.append((name, kind) if parameter.default is parameter.empty else (name, kind, msgspec.UNSET))
-    struct = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
-    return (doc.description or "").strip(), struct
+    if parameter.kind is Parameter.POSITIONAL_ONLY:
+        raise MisuseError(f"Tools get keywords, but {what} is positional-only.")
 
 
-def name_of(function: Callable[..., Any]) -> str:
-    inner = function.func if isinstance(function, partial) else function
-    return getattr(inner, "__name__", type(inner).__name__)
+def _typed_dict_parameters(kind: Any) -> Iterator[Parameter]:
+    info: Any = msgspec.inspect.type_info(kind)
+    required = {each.name for each in info.fields if each.required}
+    for name, annotation in field_types(kind).items():
+        default = Parameter.empty if name in required else msgspec.UNSET
+        yield Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _add(signature: Signature, schema: Schema, parameter: Parameter, note: str | None, what: str) -> None:
+    name, kind, default = parameter.name, parameter.annotation, parameter.default
+    if is_field(default):
+        kind, default = Annotated[kind, default], Parameter.empty
+    with_default = [each for each in split_annotated(kind)[1] if is_field(each) and not each.is_required()]
+    if default is Parameter.empty and with_default:
+        info = signature.field_defaults[name] = with_default[-1]
+        default = msgspec.UNSET if info.default_factory else info.default
+    signature.types[name], own = described(kind, what)
+    if note:
+        own["description"] = note
+    if default is Parameter.empty:
+        schema["required"].append(name)
+    else:
+        own |= _shown_default(name, default, own)
+    schema["properties"][name] = own
+
+
+def _shown_default(name: str, default: Any, schema: Schema) -> Schema:
+    """The `default` keyword, unless the default has no JSON form or may be a secret."""
+    try:
+        text = dumps(msgspec.to_builtins(default, str_keys=True, enc_hook=_default_as_data))
+    except (TypeError, ValueError):
+        return {}
+    if text == b"null":  # NaN and infinity are written so too
+        takes_null = {"type": "null"} in schema.get("anyOf", ())
+        return {"default": None} if default is None and takes_null else {}
+    may_be_secret = b'"' in text and (_SECRET_NAME.search(name) or _PASSWORD_IN_URL.search(text))
+    return {} if may_be_secret else {"default": loads(text.decode())}
+
+
+def _default_as_data(value: Any) -> Any:
+    if isinstance(value, PurePath):
+        return str(value)
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    raise TypeError
+
+
+def _factory_takes_data(info: Any) -> bool:
+    return bool(getattr(info, "default_factory_takes_validated_data", False))

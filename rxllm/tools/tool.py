@@ -1,113 +1,224 @@
 """A tool: what the model is told, and the function that answers."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
-from types import FunctionType
-from typing import Any, overload
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypedDict, Unpack, overload
 from weakref import WeakKeyDictionary
-
-import msgspec
 
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.parts import ToolSpec
-from rxllm.tools.schema import from_json_value, schema_of, unwrapped
-from rxllm.tools.signature import name_of, read_signature
-from rxllm.tools.validation import InvalidValueError, Validator, validator_for
+from rxllm.tools.callables import binding_of, class_of, docstring_of, layers, name_of
+from rxllm.tools.dicts import spec_from_dict
+from rxllm.tools.hints import UnknownNameError
+from rxllm.tools.signature import Signature, hidden_parameters, read_signature
+from rxllm.tools.validation import Validator, validator_for
 
-Function = Callable[..., Any]
+if TYPE_CHECKING:  # the defaults let `Tool` be written with no brackets, and `typing` has them only from 3.13
+    from typing_extensions import ParamSpec, TypeVar
+
+    P = ParamSpec("P", default=...)
+    R = TypeVar("R", covariant=True, default=Any)
+else:
+    from typing import ParamSpec, TypeVar
+
+    P = ParamSpec("P")
+    R = TypeVar("R", covariant=True)
+
+Q = ParamSpec("Q")
+T = TypeVar("T")
+Owner = TypeVar("Owner")
 
 
-class Tool:
-    """A function with settings. A plain function is a tool too, with the defaults.
+class ToolOptions(TypedDict, total=False):
+    """The options of `Tool` and `tool`."""
 
-    With `parameters`, a JSON Schema, the function gets the arguments as plain JSON values. A `sequential`
-    tool runs with no other call beside it. `timeout` is in seconds.
+    name: str | None
+    description: str | None
+    parameters: Mapping[str, Any] | None
+    strict: bool | None
+    sequential: bool
+    timeout: float | None
+
+
+class Tool(Generic[P, R]):
+    """A function with settings, which can still be called as before. A plain function is a tool too.
+
+    A `partial` of a tool, a bound method or a decorated tool keeps the settings of the tool inside it.
+
+    Args:
+        function: Any callable, sync or async. Its signature and docstring give the schema.
+        name: What the model calls it. By default, the function's name.
+        description: What the model is told about it, in place of the docstring.
+        parameters: A JSON Schema, in place of the signature. The function then gets plain JSON values.
+        strict: Whether the provider must hold the model to the schema.
+        sequential: Whether it runs with no other call beside it.
+        timeout: The seconds that a call may take.
+
+    Example:
+        ```python
+        from rxllm import Tool
+
+        lookup = Tool(lambda **query: query, name="lookup", parameters={"type": "object"})
+        assert lookup.spec.name == "lookup"
+        ```
     """
 
-    def __init__(
-        self,
-        function: Function,
-        *,
-        name: str | None = None,
-        description: str | None = None,
-        parameters: Mapping[str, Any] | None = None,
-        sequential: bool = False,
-        timeout: float | None = None,
-    ) -> None:
-        check_seconds(timeout=timeout)
-        self.function, self.sequential, self.timeout = function, sequential, timeout
-        self.name = name or name_of(function)
-        if not re.fullmatch(r"[\w.-]{1,128}", self.name, re.ASCII):
-            raise MisuseError(
-                f"Providers refuse the tool name {self.name!r}. Give one: tool(function, name=...)."
-            )
-        self._struct: type[msgspec.Struct] | None = None
-        if parameters is None:
-            documented, self._struct, parameters = _described(function)
-        else:
-            documented = (function.__doc__ or "").strip()
-        self.spec = ToolSpec(self.name, documented if description is None else description, dict(parameters))
+    _options: ToolOptions
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+    def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
+        if unknown := options.keys() - ToolOptions.__optional_keys__:
+            raise TypeError(f"A tool has no option {min(unknown)!r}.")
+        if not callable(function) and not isinstance(function, classmethod):
+            raise MisuseError(f"A tool needs a function, not {function!r}. A name goes in name=.")
+        chain = list(layers(function))
+        if inner := next((layer for layer in chain if isinstance(layer, Tool)), None):
+            options = inner._options | options
+        self._options = options
+        self.function: Callable[..., Any] = _without_tools(function)
+        self.name = options.get("name") or name_of(chain)
+        self.sequential, self.timeout = options.get("sequential", False), options.get("timeout")
+        check_seconds(timeout=self.timeout)
+        if self.name == "<lambda>":
+            raise MisuseError("A lambda has no name. Give one: tool(function, name=...).")
+        self._chain = [layer for layer in chain if not isinstance(layer, Tool)]
+        # As functools.wraps does, so that help(), inspect and other decorators see the function.
+        self.__wrapped__, self.__name__, self.__doc__ = self.function, name_of(chain), self._chain[0].__doc__
+        # Mistakes show at once, unless a method still lacks its instance or a type is defined later.
+        if binding_of(chain).positional or not class_of(chain[-1]):
+            with suppress(UnknownNameError):
+                self.__dict__["_signature"] = self._read_signature(may_import=False)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self.function(*args, **kwargs)
+        return result
+
+    @overload
+    def __get__(
+        self: "Tool[Concatenate[type[Owner], Q], T]", instance: Owner | None, owner: type[Owner], /
+    ) -> "Tool[Q, T]": ...
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> Self: ...
+    @overload
+    def __get__(self: "Tool[Concatenate[Owner, Q], T]", instance: Owner, owner: type, /) -> "Tool[Q, T]": ...
+    @overload
+    def __get__(self, instance: object, owner: type, /) -> Self: ...
+    def __get__(self, instance: Any, owner: type | None = None, /) -> Any:
+        """Binds a method. A tool from elsewhere that is only stored on a class stays as it is."""
+        function: Any = self.function
+        owner = owner or type(instance)
+        is_method = class_of(function) in [each.__qualname__ for each in owner.__mro__]
+        if not is_method or isinstance(function, MethodType) or not hasattr(function, "__get__"):
+            return self
+        bound = function.__get__(instance, owner)
+        return self if bound is function else Tool(bound, **self._options)
 
     def __repr__(self) -> str:
         return f"Tool({self.name})"
 
     @cached_property
+    def spec(self) -> ToolSpec:
+        """The tool as the model sees it."""
+        signature, options = self._signature, self._options
+        description, given = options.get("description"), options.get("parameters")
+        if description is None:
+            description = signature.description if given is None else docstring_of(self._chain)
+        schema = signature.schema if given is None else _without_properties(given, signature.hidden)
+        return ToolSpec(self.name, description, dict(schema), strict=options.get("strict"))
+
+    @cached_property
     def validator(self) -> Validator:
+        """Checks arguments against the schema."""
         return validator_for(self.spec.parameters)
 
     def keywords(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The function's arguments, validated and typed. Raises `InvalidValueError`."""
-        checked: dict[str, Any] = self.validator.checked(dict(arguments))
-        if self._struct is None:
-            return checked
+        return self._signature.keywords(self.validator.checked(dict(arguments)))
+
+    @cached_property
+    def _signature(self) -> Signature:
         try:
-            typed = from_json_value(checked, self._struct)
-        except Exception as error:  # a type's own validator may raise anything
-            raise InvalidValueError(f"- {type(error).__name__}: {error}") from None
-        return {name: unwrapped(getattr(typed, name)) for name in checked}
+            return self._read_signature(may_import=True)
+        except UnknownNameError as error:
+            raise MisuseError(str(error)) from None
+
+    def _read_signature(self, *, may_import: bool) -> Signature:
+        function, binding = self._chain[-1], binding_of(self._chain)
+        has_schema = self._options.get("parameters") is not None
+        known = _signatures.setdefault(function, {}) if isinstance(function, FunctionType) else {}
+        key = (binding, has_schema, *(layer.__doc__ for layer in self._chain))
+        if key not in known:
+            known[key] = (
+                hidden_parameters(function, binding)
+                if has_schema
+                else read_signature(function, binding, docstring_of(self._chain), may_import=may_import)
+            )
+        return known[key]
 
 
-_descriptions: WeakKeyDictionary[Function, tuple[str, type[msgspec.Struct], dict[str, Any]]] = (
-    WeakKeyDictionary()
-)
+# A backend passes the same functions with every request, and reading a signature is slow.
+_signatures: WeakKeyDictionary[Any, dict[tuple[object, ...], Signature]] = WeakKeyDictionary()
 
 
-def _described(function: Function) -> tuple[str, type[msgspec.Struct], dict[str, Any]]:
-    """Remembered for plain functions, which a backend passes anew with every request."""
-    plain = isinstance(function, FunctionType)
-    if plain and function in _descriptions:
-        return _descriptions[function]
-    description, struct = read_signature(function)
-    schema = schema_of(struct)
-    schema.pop("title", None)
-    if plain:
-        _descriptions[function] = description, struct, schema
-    return description, struct, schema
+def _without_tools(function: Any) -> Any:
+    """The same call with no `Tool` in between, which would hide that a function is async."""
+    if isinstance(function, Tool):
+        return function.function
+    if isinstance(function, partial) and isinstance(function.func, Tool):
+        return partial(function.func.function, *function.args, **function.keywords)
+    if isinstance(function, MethodType) and isinstance(function.__func__, Tool):
+        return MethodType(function.__func__.function, function.__self__)
+    return function
+
+
+def _without_properties(schema: Mapping[str, Any], names: set[str]) -> Mapping[str, Any]:
+    if names.isdisjoint(properties := schema.get("properties", {})):
+        return schema
+    return {
+        **schema,
+        "properties": {name: each for name, each in properties.items() if name not in names},
+        "required": [name for name in schema.get("required", ()) if name not in names],
+    }
 
 
 @overload
-def tool(function: Function, /, **settings: Any) -> Tool: ...
+def tool(function: Callable[Q, T], /, **options: Unpack[ToolOptions]) -> Tool[Q, T]: ...
 @overload
-def tool(**settings: Any) -> Callable[[Function], Tool]: ...
-def tool(function: Function | None = None, /, **settings: Any) -> Tool | Callable[[Function], Tool]:
-    """`Tool` as a decorator: `@tool` or `@tool(sequential=True)`."""
-    return Tool(function, **settings) if function else partial(Tool, **settings)
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[Q, T]], Tool[Q, T]]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
+    """Makes a `Tool` of a function or method, as `@tool` or `@tool(sequential=True)`.
+
+    Args:
+        function: The function, if this is not used as a decorator with options.
+        **options: `name`, `description`, `parameters`, `strict`, `sequential` and `timeout`, as for `Tool`.
+
+    Example:
+        ```python
+        from rxllm import tool
+
+        @tool(timeout=30)
+        def tide(port: str, days: int = 1) -> str:
+            "Looks up high tide."
+            return f"{port}: noon"
+
+        assert tide("Orla") == "Orla: noon"
+        assert tide.spec.parameters["required"] == ["port"]
+        ```
+    """
+    return partial(Tool, **options) if function is None else Tool(function, **options)
 
 
-ToolLike = Tool | ToolSpec | Function | Mapping[str, Any]
+ToolLike = Tool | ToolSpec | Callable[..., Any] | Mapping[str, Any]
 
 
 def as_tools(tools: Iterable[ToolLike]) -> tuple[Tool | ToolSpec, ...]:
-    """A dict is a spec with no function, as OpenAI or Anthropic write it."""
+    """Checks the value of a `tools=` option. A function becomes a `Tool`, and a dict a `ToolSpec`."""
     if callable(tools) or isinstance(tools, Mapping):
         raise MisuseError("`tools` is a list, even of one.")
     made = tuple(map(_as_tool, tools))
-    names = [each.name for each in made]
+    names = [spec_of(each).name for each in made]
     if len(set(names)) < len(names):
         raise MisuseError(f"Two tools are named {max(names, key=names.count)!r}.")
     return made
@@ -116,15 +227,10 @@ def as_tools(tools: Iterable[ToolLike]) -> tuple[Tool | ToolSpec, ...]:
 def _as_tool(given: ToolLike) -> Tool | ToolSpec:
     if isinstance(given, Tool | ToolSpec):
         return given
-    if callable(given):
-        return Tool(given)
-    fields = given.get("function", given) if isinstance(given, Mapping) else {}
-    if "name" not in fields or given.get("type", "function") not in ("function", "custom"):
-        raise MisuseError(f"Not a tool: {given!r}. A provider's own tools go in provider_options['tools'].")
-    schema = fields.get("parameters") or fields.get("input_schema") or {"type": "object", "properties": {}}
-    return ToolSpec(fields["name"], fields.get("description") or "", schema)
+    return Tool(given) if callable(given) else spec_from_dict(given)
 
 
 def spec_of(given: ToolLike) -> ToolSpec:
+    """Any kind of tool, as the model sees it."""
     made = _as_tool(given)
     return made.spec if isinstance(made, Tool) else made

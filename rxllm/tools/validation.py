@@ -1,23 +1,18 @@
 """Checks a model's JSON against a schema, after the coercions that leave no doubt."""
 
 import re
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from itertools import chain, islice, repeat
 from typing import Any
 
 from rxllm.protocol.errors import MisuseError
-from rxllm.protocol.json import JsonError, dumps, loads
+from rxllm.protocol.json import STRING, JsonError, dumps, loads
+from rxllm.tools.schema import JSON_TYPES
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,2})?")
-_JSON_TYPES = {
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
+
+_ToText = Callable[[Any], Any] | None
 
 
 class InvalidValueError(ValueError):
@@ -25,6 +20,8 @@ class InvalidValueError(ValueError):
 
 
 class Validator:
+    """A compiled JSON Schema. Get one from `validator_for`."""
+
     def __init__(self, schema: dict[str, Any]) -> None:
         import jsonschema_rs
 
@@ -35,31 +32,44 @@ class Validator:
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise MisuseError(f"Not a usable JSON Schema: {str(error).splitlines()[0]}") from None
 
-    def checked(self, value: Any) -> Any:
-        """A coerced copy of `value`, which shares nothing with it."""
-        value = self._coerced(value, self._schema)
+    def checked(self, value: Any, written: str = "", *, to_text: bool = True) -> Any:
+        """A coerced copy of `value`, which shares nothing with it. Raises `InvalidValueError`.
+
+        Args:
+            value: Parsed JSON.
+            written: The JSON text of `value`. With it, 3.10 given for a string becomes "3.10", and not "3.1".
+            to_text: Whether a value of another type, given for a string, becomes its JSON text.
+        """
+        value = self._coerced(value, self._schema, _Spelling(written).as_text if to_text else None)
+        self.check(value)
+        return value
+
+    def check(self, value: Any) -> None:
+        """Raises `InvalidValueError` unless `value` fits as it is."""
         problems = [
             f"- {_path(error.instance_path)}: {error.message[:300]} (received {_shown(error.instance)})"
             for error in islice(self._compiled.iter_errors(value), 50)
         ]
         if problems:
             raise InvalidValueError("\n".join(problems))
-        return value
 
-    def _coerced(self, value: Any, schema: Any) -> Any:
+    def _coerced(self, value: Any, schema: Any, to_text: _ToText) -> Any:
         choices = self._choices(schema)
         allowed = {kind for choice in choices for kind in _types(choice)}
-        if allowed and _JSON_TYPES.get(type(value)) not in allowed:
+        takes_anything = not all(map(_types, choices))
+        if not takes_anything and JSON_TYPES.get(type(value)) not in allowed:
             value = _converted(value, allowed)
-        fitting = [choice for choice in choices if _JSON_TYPES.get(type(value)) in _types(choice)]
+            if to_text and _must_be_text(value, allowed):
+                value = to_text(value)
+        fitting = [choice for choice in choices if JSON_TYPES.get(type(value)) in _types(choice)]
         only = fitting[0] if len(fitting) == 1 else {}
         if isinstance(value, list):
             schemas = chain(only.get("prefixItems", ()), repeat(only.get("items")))
-            return list(map(self._coerced, value, schemas))
+            return list(map(self._coerced, value, schemas, repeat(to_text)))
         if isinstance(value, dict):
             properties, required = only.get("properties", {}), only.get("required", ())
             return {
-                name: self._coerced(item, properties.get(name, only.get("additionalProperties")))
+                name: self._coerced(item, properties.get(name, only.get("additionalProperties")), to_text)
                 for name, item in value.items()
                 # Models write null for an optional that they mean to leave out.
                 if item is not None or name in required or self._takes_null(properties.get(name))
@@ -85,6 +95,32 @@ class Validator:
         )
 
 
+class _Spelling:
+    """Finds how the model wrote a number. Parsing drops the final zero of a version or a price."""
+
+    def __init__(self, written: str) -> None:
+        self._written = written
+
+    @cached_property
+    def _fractions(self) -> dict[float, set[str]]:
+        found: dict[float, set[str]] = {}
+        for number in _NUMBER.finditer(STRING.sub("", self._written)):
+            if number[2] or number[3]:
+                found.setdefault(float(number[0]), set()).add(number[0])
+        return found
+
+    def as_text(self, value: Any) -> Any:
+        if type(value) is not float or value not in self._fractions:
+            return dumps(value).decode()
+        spelling, *others = self._fractions[value]
+        return value if others else spelling  # in doubt it stays a number, and the model is told
+
+
+def _must_be_text(value: Any, allowed: set[str]) -> bool:
+    """Where another type is allowed too, there is no telling which of them the model meant."""
+    return value is not None and not isinstance(value, str) and allowed - {"null"} == {"string"}
+
+
 def validator_for(schema: dict[str, Any]) -> Validator:
     """Each distinct schema is compiled once."""
     return _compiled(dumps(schema))
@@ -96,7 +132,7 @@ def _compiled(schema: bytes) -> Validator:
 
 
 def _types(schema: dict[str, Any]) -> list[str]:
-    kind = schema.get("type") or [_JSON_TYPES.get(type(value), "") for value in schema.get("enum", ())]
+    kind = schema.get("type") or [JSON_TYPES.get(type(value), "") for value in schema.get("enum", ())]
     return [kind] if isinstance(kind, str) else kind or ["object"] * ("properties" in schema)
 
 
@@ -110,8 +146,8 @@ def _converted(value: Any, allowed: set[str]) -> Any:
                 parsed = loads(text)
             except JsonError:
                 return value
-            parsed = _converted(parsed, allowed) if _JSON_TYPES[type(parsed)] not in allowed else parsed
-            kind = _JSON_TYPES[type(parsed)]
+            parsed = _converted(parsed, allowed) if JSON_TYPES[type(parsed)] not in allowed else parsed
+            kind = JSON_TYPES[type(parsed)]
             return parsed if kind in allowed or (kind == "integer" and "number" in allowed) else value
     elif type(value) is float and value.is_integer() and "integer" in allowed:
         return int(value)

@@ -1,4 +1,7 @@
 import enum
+import json
+import subprocess
+import sys
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,7 +12,7 @@ import pydantic
 import pytest
 
 from rxllm import MisuseError, Tool, ToolSpec, tool
-from rxllm.tools.tool import as_tools
+from rxllm.tools.tool import as_tools, spec_of
 from rxllm.tools.validation import InvalidValueError
 
 
@@ -26,9 +29,9 @@ def tide(
 def test_the_schema_comes_from_the_signature_and_docstring():
     properties = {
         "port": {"type": "string", "description": "Where."},
-        "days": {"type": "integer"},
-        "unit": {"enum": ["ft", "m"], "description": "Of height."},
-        "note": {"anyOf": [{"type": "string"}, {"type": "null"}]},
+        "days": {"type": "integer", "default": 1},
+        "unit": {"type": "string", "enum": ["ft", "m"], "description": "Of height.", "default": "m"},
+        "note": {"anyOf": [{"type": "string"}, {"type": "null"}], "default": "x"},
     }
     schema = {"type": "object", "properties": properties, "required": ["port"], "additionalProperties": False}
     assert Tool(tide).spec == ToolSpec("tide", "Looks up the tide.", schema)
@@ -138,6 +141,10 @@ def test_an_explicit_schema_is_compiled_once_and_fetches_nothing(server):
         ([tide, tide], "Two tools"),
         (tide, "a list"),
         ([{"type": "web_search"}], "provider_options"),
+        ([{"type": "custom", "name": "sql", "format": {"type": "text"}}], "provider_options"),
+        ([{"name": ""}], "Not a tool"),
+        ([{"name": "a", "strict": "yes"}], "True or False"),
+        ([{"name": "a", "cache_control": {"ttl": "1d"}}], "1h"),
     ],
 )
 def test_mistakes(tools, why):
@@ -164,3 +171,96 @@ def test_unions_of_models_tuples_and_validators_that_raise():
     }
     with pytest.raises(InvalidValueError, match="KeyError"):
         pack.keywords({"item": "a", "checked": {"n": 1}})
+
+
+@pytest.mark.parametrize("name", ["files.read", "mcp/server:tool", "погода", "x" * 200])
+def test_any_name_is_allowed(name):
+    assert Tool(tide, name=name).spec.name == name
+
+
+def test_a_misspelt_option_is_refused():
+    with pytest.raises(TypeError, match="timout"):
+        tool(timout=3)(tide)
+
+
+@pytest.mark.parametrize(
+    ("written", "text"),
+    [
+        ("40217", "40217"),
+        ("3.10", "3.10"),
+        ("-1e3", "-1e3"),
+        ("true", "true"),
+        ('{"a": [1, null]}', '{"a":[1,null]}'),
+    ],
+)
+def test_another_value_given_for_a_string_becomes_its_text(written, text):
+    arguments = f'{{"port": {written}, "note": "3.1"}}'
+    assert Tool(tide).validator.checked(json.loads(arguments), arguments)["port"] == text
+
+
+def test_a_value_in_doubt_does_not_become_text():
+    def find(paths: str | list[str] = "", amount: str | float = 0, versions: tuple[str, ...] = ()): ...
+
+    assert Tool(find).keywords({"amount": 3}) == {"amount": 3}
+    for arguments in ('{"paths": {"a": 1}}', '{"versions": [3.1, 3.10]}'):
+        with pytest.raises(InvalidValueError):
+            Tool(find).validator.checked(json.loads(arguments), arguments)
+
+
+SCHEMA = {"type": "object", "properties": {"port": {"type": "string"}}}
+FIELDS = {"name": "tide", "description": "Tides.", "strict": True}
+HOUR = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"type": "function", "function": {**FIELDS, "parameters": SCHEMA}, **HOUR},
+        {"type": "function", "function": {**FIELDS, "parameters": SCHEMA, **HOUR}},
+        {"type": "function", **FIELDS, "parameters": SCHEMA, **HOUR},
+        {**FIELDS, "input_schema": SCHEMA, **HOUR},
+        {"type": "custom", **FIELDS, "input_schema": SCHEMA, **HOUR},
+        {**FIELDS, "inputSchema": SCHEMA, **HOUR},
+    ],
+)
+def test_a_dict_keeps_strict_and_its_cache_marker(given):
+    assert spec_of(given) == ToolSpec("tide", "Tides.", SCHEMA, strict=True, cache="long")
+
+
+def test_strict_may_be_off_or_unsaid():
+    spec = spec_of({"name": "a", "strict": False, "cache_control": {"type": "ephemeral"}})
+    assert (spec.strict, spec.cache) == (False, "short")
+    assert [spec_of(each).strict for each in ({"name": "a"}, tide, tool(strict=True)(tide))] == [
+        None,
+        None,
+        True,
+    ]
+
+
+def test_type_checkers_see_the_signature_and_the_options(tmp_path):
+    program = """
+from typing import assert_type
+from rxllm import Tool, tool
+
+@tool
+def bare(port: str) -> int: return 1
+@tool(timeout=3)
+def with_options(port: str) -> str: return port
+class Harbour:
+    @tool
+    def depth(self, berth: int) -> float: return 1.0
+
+assert_type(bare("Orla"), int)
+assert_type(with_options(port="Orla"), str)
+assert_type(Harbour().depth(3), float)
+mixed: list[Tool] = [bare, with_options, Harbour().depth]
+bare(1)  # type: ignore[arg-type]
+with_options()  # type: ignore[call-arg]
+Harbour().depth("3")  # type: ignore[arg-type]
+tool(timeout="3")  # type: ignore[call-overload]
+tool(timout=3)  # type: ignore[call-overload]
+"""
+    (tmp_path / "program.py").write_text(program)
+    command = [sys.executable, "-m", "mypy", "--strict", str(tmp_path / "program.py")]
+    checked = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout
