@@ -6,6 +6,7 @@ from inspect import isawaitable
 from rxllm.catalog.models import Endpoint
 from rxllm.protocol.errors import ErrorInfo, StreamError
 from rxllm.protocol.transport import Post
+from rxllm.transport.sign_in import signed_in
 from rxllm.wires import get_wire
 
 _KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
@@ -20,11 +21,11 @@ async def authorized(post: Post, endpoint: Endpoint) -> tuple[Post, list[str]]:
     header = header or get_wire(endpoint.wire).key_header
     given = {name: value for name in (header, *_KEY_HEADERS) if (value := post.headers.get(name, "").strip())}
     secrets = [value.split()[-1] for value in given.values()]
-    if endpoint.problem and not (given and endpoint.problem.kind == "auth"):
+    signs_in = endpoint.provider.sign_in is not None and endpoint.api_key is None and not given
+    if endpoint.problem and not (endpoint.problem.kind == "auth" and (given or signs_in)):
         raise StreamError(endpoint.problem)
-    on_aws = "bedrock" in (endpoint.wire, endpoint.provider.name)  # its OpenAI-style route is signed too
-    if on_aws and endpoint.api_key is None and not given:
-        return await _with_aws_credentials(post, endpoint)
+    if signs_in:
+        return await _with_cloud_credentials(post, endpoint)
     key = "" if header in given else await _key(endpoint)
     if not key:
         return post, secrets
@@ -50,18 +51,15 @@ async def _key(endpoint: Endpoint) -> str:
     return key
 
 
-async def _with_aws_credentials(post: Post, endpoint: Endpoint) -> tuple[Post, list[str]]:
+async def _with_cloud_credentials(post: Post, endpoint: Endpoint) -> tuple[Post, list[str]]:
     provider = endpoint.provider
-    if endpoint.at_home:
-        from rxllm.transport.sigv4 import signed
-
-        return await signed(post, provider)
-    if provider.key_env:
+    if not endpoint.at_home:
+        withheld = " and ".join([*provider.key_env, "your cloud credentials"])
         raise _refusal(
-            f'This base_url needs its own api_key ("" for none). {" and ".join(provider.key_env)} and your '
-            f"AWS credentials are used only for {provider.name}'s own URL."
+            f'This base_url needs its own api_key ("" for none). '
+            f"Only {provider.name}'s own URL gets {withheld}."
         )
-    return post, []
+    return await signed_in(post, provider)
 
 
 def _refusal(message: str) -> StreamError:

@@ -12,23 +12,16 @@ from threading import Lock
 from typing import Any
 from urllib.parse import urlsplit
 
-from rxllm.catalog.model import Provider
-from rxllm.protocol.errors import ErrorInfo, StreamError, missing_extra
+from rxllm.catalog.aws_files import FileVersions, file_versions
 from rxllm.protocol.transport import Post
 
 _REGION_IN_HOST = re.compile(r"(?:^|\.)bedrock-runtime(?:-fips)?\.([a-z]+(?:-[a-z]+)+-\d+)\.")
 _finding = Lock()  # so that many requests at once look for credentials only once
 
 
-async def signed(post: Post, provider: Provider) -> tuple[Post, list[str]]:
+async def signed(post: Post) -> tuple[Post, list[str]]:
     """The signed request, and the secrets that must not show in an error."""
-    try:
-        return await asyncio.to_thread(_sign, post)
-    except Exception as error:  # botocore's credential providers raise errors of many libraries
-        reason = missing_extra("Signing with AWS credentials", "bedrock") if _lacks_botocore(error) else error
-        ways = " or ".join([*(f"set {name}" for name in provider.key_env), "give the Model an api_key"])
-        message = f"Cannot sign the request to {provider.name}. {reason} (For a bearer token, {ways}.)"
-        raise StreamError(ErrorInfo("auth", message)) from error
+    return await asyncio.to_thread(_sign, post)
 
 
 def _sign(post: Post) -> tuple[Post, list[str]]:
@@ -37,7 +30,7 @@ def _sign(post: Post) -> tuple[Post, list[str]]:
 
     with _finding:
         found, usual_region = _credentials(
-            frozenset(each for each in os.environ.items() if "AWS_" in each[0])
+            frozenset(each for each in os.environ.items() if "AWS_" in each[0]), file_versions()
         )
     in_host = _REGION_IN_HOST.search(urlsplit(post.url).hostname or "")
     region = in_host[1] if in_host else os.environ.get("AWS_REGION") or usual_region
@@ -55,8 +48,11 @@ def _sign(post: Post) -> tuple[Post, list[str]]:
 
 
 @lru_cache(maxsize=1)
-def _credentials(_environment: frozenset[tuple[str, str]]) -> tuple[Any, str | None]:
-    """With the profile's region. A failure is not cached, so logging in takes effect at the next request."""
+def _credentials(_environment: frozenset[tuple[str, str]], _files: FileVersions) -> tuple[Any, str | None]:
+    """The credentials and the profile's region, found again whenever the variables or the files change.
+
+    A failure is not cached, so logging in takes effect at the next request.
+    """
     from botocore.session import Session  # type: ignore[import-untyped]
 
     session = Session()
@@ -65,7 +61,3 @@ def _credentials(_environment: frozenset[tuple[str, str]]) -> tuple[Any, str | N
             "There are no AWS credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
         )
     return credentials, session.get_config_variable("region")
-
-
-def _lacks_botocore(error: Exception) -> bool:
-    return isinstance(error, ImportError) and (error.name or "").startswith("botocore")

@@ -10,6 +10,7 @@ import pytest
 from botocore.session import Session
 
 from rxllm import Model, sources
+from rxllm.catalog.aws_files import profile_region
 from rxllm.catalog.model import Provider
 from rxllm.catalog.models import Models
 from rxllm.protocol.transport import Post
@@ -90,7 +91,7 @@ def test_the_users_own_header_wins_over_a_key(server):
 
 def bedrock_at(url):
     keys = ("AWS_BEARER_TOKEN_BEDROCK",)
-    return Models(Provider(name="bedrock", wire="bedrock", base_url=url, key_env=keys, key_required=False))
+    return Models(Provider(name="bedrock", wire="bedrock", base_url=url, key_env=keys, sign_in="aws"))
 
 
 @pytest.fixture
@@ -181,3 +182,28 @@ def test_aws_credentials_never_go_to_another_url(server, aws, monkeypatch):
     assert [
         request.headers.keys() & {"authorization", "x-amz-security-token"} for request in server.requests
     ] == [set(), set()]
+
+
+def test_rotated_files_are_read_again(server, aws, monkeypatch, tmp_path):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION"):
+        monkeypatch.delenv(name)
+    for key_id, region in (("OLD", "eu-west-1"), ("NEWER", "eu-west-1"), ("NEWER", "ap-southeast-2")):
+        keys = f"[default]\naws_access_key_id = {key_id}\naws_secret_access_key = secret\n"
+        (tmp_path / "AWS_SHARED_CREDENTIALS_FILE").write_text(keys)
+        (tmp_path / "AWS_CONFIG_FILE").write_text(f"[default]\nregion = {region}\n")
+        ask("bedrock/m", models=aws)
+        assert re.search(rf"Credential={key_id}/\d+/{region}/", server.requests[-1].headers["authorization"])
+        assert profile_region() == region
+
+
+@pytest.mark.parametrize(
+    ("profile", "region"), [("default", "r-1"), ("work", "r-2"), ("both", "r-4"), ("bare", None)]
+)
+def test_a_profiles_region_is_the_one_that_botocore_finds(aws, monkeypatch, tmp_path, profile, region):
+    (tmp_path / "AWS_CONFIG_FILE").write_text(
+        "[default]\nregion=r-1\n[profile work]\ns3 =\n  region = no\nregion = r-2\n"
+        "[profile both]\nregion=r-3\n[profile bare]\n"
+    )
+    (tmp_path / "AWS_SHARED_CREDENTIALS_FILE").write_text("[both]\nregion = r-4\n")
+    monkeypatch.setenv("AWS_PROFILE", profile)
+    assert profile_region() == Session().get_config_variable("region") == region
