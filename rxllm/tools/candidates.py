@@ -10,7 +10,7 @@ _LANDMARK = re.compile(
     rf"""
     <(?P<tag>{_THINK})>.*?(?:</(?P=tag)>|\Z)
     | (?P<end_of_thought></{_THINK}>)  # some chat templates put the opening tag in the prompt
-    | (?P<ticks>`{{3,}}+)(?P<language>[\w+-]*+)[ \t\r]*+\n(?P<code>.*?)(?:(?P=ticks)[ \t\r]*+$|\Z)
+    | (?<!`)(?P<ticks>`{{3,}}+)(?P<language>[\w+-]*+)[ \t\r]*+\n(?P<code>.*?)(?:(?P=ticks)[ \t\r]*+$|\Z)
     | (?P<json>\{{|\[(?=\s*+[\[{{"])|^[ \t]*+\[(?=[^\[\]]*+\][ \t\r]*+$))  # "[1]" in a sentence is a citation
     """,
     re.DOTALL | re.MULTILINE | re.VERBOSE,
