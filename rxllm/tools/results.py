@@ -81,7 +81,20 @@ class Answer(Struct, frozen=True):
     value: Any
 
 
-Decision = Deny | Rewrite | Answer | bool | None
+class Defer(Struct, frozen=True):
+    """A decision to leave a call waiting, until it is decided in a later run.
+
+    Example:
+        ```python
+        from rxllm.tools import Defer
+
+        def before_tool(call):
+            return Defer() if call.name == "refund" else None
+        ```
+    """
+
+
+Decision = Deny | Rewrite | Answer | Defer | bool | None
 
 
 def result_of(call: ToolCall, value: Any) -> ToolResult:

@@ -4,7 +4,6 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from inspect import Parameter
 from pathlib import PurePath
@@ -15,6 +14,7 @@ import msgspec
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.json import dumps, loads
 from rxllm.tools.callables import Binding, class_of
+from rxllm.tools.context import asks_for_context, is_context
 from rxllm.tools.convertible import described, field_types
 from rxllm.tools.hints import Scope, UnknownNameError
 from rxllm.tools.metadata import is_field, split_annotated
@@ -32,9 +32,17 @@ class Signature:
     description: str = ""
     schema: Schema = field(default_factory=dict)
     hidden: set[str] = field(default_factory=set)  # the parameters that the program supplies
+    context_parameter: str | None = None
     types: dict[str, Any] = field(default_factory=dict)
     other_type: Any = Any  # of the values in **kwargs
     field_defaults: dict[str, Any] = field(default_factory=dict)  # by parameter, its `pydantic.Field(...)`
+
+    def take_context(self, parameter: Parameter) -> None:
+        """Notes the parameter that gets the `ToolContext`."""
+        if self.context_parameter or parameter.kind in (Parameter.POSITIONAL_ONLY, Parameter.VAR_KEYWORD):
+            raise MisuseError(f"{parameter.name} cannot be a ToolContext: a tool takes one, by keyword.")
+        self.context_parameter = parameter.name
+        self.hidden.add(parameter.name)
 
     def keywords(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The function's arguments, from JSON that fits the schema. Raises `InvalidValueError`."""
@@ -57,8 +65,11 @@ class Signature:
 def hidden_parameters(function: Any, binding: Binding) -> Signature:
     """For a tool that brings its own schema: which parameters the program supplies, and nothing else."""
     signature = Signature(hidden=set(binding.keywords))
-    with suppress(ValueError, TypeError):  # some built-in functions have no signature
-        list(_open_parameters(function, binding, signature))
+    try:
+        _parameters(function)
+    except ValueError:  # some built-in functions have no signature
+        return signature
+    list(_open_parameters(function, binding, signature, Scope(function)))
     return signature
 
 
@@ -77,7 +88,7 @@ def read_signature(function: Any, binding: Binding, docstring: str, *, may_impor
     notes = {each.arg_name.lstrip("\\*"): each.description for each in doc.params}
     signature = Signature((doc.description or "").strip(), hidden=set(binding.keywords))
     schema: Schema = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
-    for parameter in _open_parameters(function, binding, signature):
+    for parameter in _open_parameters(function, binding, signature, scope):
         what = f"the parameter {parameter.name} of {getattr(function, '__name__', function)}"
         _check_kind(function, parameter, what)
         try:
@@ -86,7 +97,9 @@ def read_signature(function: Any, binding: Binding, docstring: str, *, may_impor
             raise UnknownNameError(
                 f"Cannot read the type of {what}: {error}. Define it at module level."
             ) from None
-        if parameter.kind is not Parameter.VAR_KEYWORD:
+        if is_context(kind):  # by an alias that had to be imported
+            signature.take_context(parameter)
+        elif parameter.kind is not Parameter.VAR_KEYWORD:
             _add(signature, schema, parameter.replace(annotation=kind), notes.get(parameter.name), what)
         elif getattr(get_origin(kind), "_name", None) == "Unpack":
             for each in _typed_dict_parameters(get_args(kind)[0]):
@@ -100,13 +113,19 @@ def read_signature(function: Any, binding: Binding, docstring: str, *, may_impor
     return signature
 
 
-def _open_parameters(function: Any, binding: Binding, signature: Signature) -> Iterator[Parameter]:
+def _open_parameters(
+    function: Any, binding: Binding, signature: Signature, scope: Scope
+) -> Iterator[Parameter]:
     """The parameters that are left for the model. The others are added to `signature.hidden`."""
     for position, parameter in enumerate(_parameters(function)):
         is_positional = parameter.kind in (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
         if (is_positional and position < binding.positional) or parameter.name in binding.keywords:
             signature.hidden.add(parameter.name)
-        elif parameter.kind is not Parameter.VAR_POSITIONAL:
+        elif parameter.kind is Parameter.VAR_POSITIONAL:
+            continue
+        elif asks_for_context(parameter.annotation, scope):
+            signature.take_context(parameter)
+        else:
             yield parameter
 
 

@@ -1,6 +1,6 @@
 """A tool: what the model is told, and the function that answers."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from types import FunctionType, MethodType
@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.limits import check_seconds
-from rxllm.protocol.parts import ToolSpec
+from rxllm.protocol.parts import ToolCall, ToolSpec
 from rxllm.tools.callables import binding_of, class_of, docstring_of, layers, name_of
 from rxllm.tools.dicts import spec_from_dict
 from rxllm.tools.hints import UnknownNameError
@@ -41,6 +41,8 @@ class ToolOptions(TypedDict, total=False):
     strict: bool | None
     sequential: bool
     timeout: float | None
+    approval: bool | Callable[[ToolCall], bool | Awaitable[bool]]
+    idempotent: bool
 
 
 class Tool(Generic[P, R]):
@@ -56,6 +58,8 @@ class Tool(Generic[P, R]):
         strict: Whether the provider must hold the model to the schema.
         sequential: Whether it runs with no other call beside it.
         timeout: The seconds that a call may take.
+        approval: Whether a call waits for a decision before it runs, or a function of the call that says so.
+        idempotent: Whether a call may run again if a crash has left its outcome unknown.
 
     Example:
         ```python
@@ -81,6 +85,9 @@ class Tool(Generic[P, R]):
         self.name = options.get("name") or name_of(chain)
         self.sequential, self.timeout = options.get("sequential", False), options.get("timeout")
         check_seconds(timeout=self.timeout)
+        self.approval, self.idempotent = options.get("approval", False), options.get("idempotent", False)
+        if not isinstance(self.approval, bool) and not callable(self.approval):
+            raise MisuseError(f"`approval` is True, False or a function of the call, not {self.approval!r}.")
         if self.name == "<lambda>":
             raise MisuseError("A lambda has no name. Give one: tool(function, name=...).")
         self._chain = [layer for layer in chain if not isinstance(layer, Tool)]
@@ -132,6 +139,11 @@ class Tool(Generic[P, R]):
     def validator(self) -> Validator:
         """Checks arguments against the schema."""
         return validator_for(self.spec.parameters)
+
+    @property
+    def context_parameter(self) -> str | None:
+        """The name of the parameter that is annotated as a `ToolContext`, if there is one."""
+        return self._signature.context_parameter
 
     def keywords(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The function's arguments, validated and typed. Raises `InvalidValueError`."""
@@ -192,7 +204,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
 
     Args:
         function: The function, if this is not used as a decorator with options.
-        **options: `name`, `description`, `parameters`, `strict`, `sequential` and `timeout`, as for `Tool`.
+        **options: `name`, `description`, `parameters`, `strict`, `sequential`, `timeout`, `approval` and
+            `idempotent`, as for `Tool`.
 
     Example:
         ```python
