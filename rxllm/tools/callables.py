@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator
 from functools import partial
-from types import MethodType, MethodWrapperType
+from types import FunctionType, MethodType, MethodWrapperType
 from typing import Any, NamedTuple
 
 
@@ -17,6 +17,8 @@ class Binding(NamedTuple):
 def layers(function: Any) -> Iterator[Any]:
     """`function`, then what it wraps, and so on. The last one has the parameters."""
     yield function
+    if type(function) is FunctionType and not function.__dict__:
+        return  # the usual case, met with every request
     if isinstance(function, partial):
         yield from layers(function.func)
     elif isinstance(function, MethodType | staticmethod | classmethod):
@@ -48,8 +50,9 @@ def binding_of(chain: list[Any]) -> Binding:
 
 def name_of(chain: list[Any]) -> str:
     """The name of the outermost layer that has one. A callable object goes by the name of its class."""
-    named = next(layer for layer in chain if not isinstance(layer, partial) or hasattr(layer, "__name__"))
-    return str(getattr(named, "__name__", type(named).__name__))
+    if isinstance(outer := chain[0], partial) and not hasattr(outer, "__name__"):
+        return name_of(chain[1:])
+    return str(getattr(outer, "__name__", type(outer).__name__))
 
 
 def docstring_of(chain: list[Any]) -> str:

@@ -82,7 +82,8 @@ class Tool(Generic[P, R]):
             options = inner._options | options
         self._options = options
         self.function: Callable[..., Any] = _without_tools(function)
-        self.name = options.get("name") or name_of(chain)
+        self.__name__ = name_of(chain)
+        self.name = options.get("name") or self.__name__
         self.sequential, self.timeout = options.get("sequential", False), options.get("timeout")
         check_seconds(timeout=self.timeout)
         self.approval, self.idempotent = options.get("approval", False), options.get("idempotent", False)
@@ -92,9 +93,9 @@ class Tool(Generic[P, R]):
             raise MisuseError("A lambda has no name. Give one: tool(function, name=...).")
         self._chain = [layer for layer in chain if not isinstance(layer, Tool)]
         # As functools.wraps does, so that help(), inspect and other decorators see the function.
-        self.__wrapped__, self.__name__, self.__doc__ = self.function, name_of(chain), self._chain[0].__doc__
+        self.__wrapped__, self.__doc__ = self.function, self._chain[0].__doc__
         # Mistakes show at once, unless a method still lacks its instance or a type is defined later.
-        if binding_of(chain).positional or not class_of(chain[-1]):
+        if not class_of(chain[-1]) or binding_of(chain).positional:
             with suppress(UnknownNameError):
                 self.__dict__["_signature"] = self._read_signature(may_import=False)
 
