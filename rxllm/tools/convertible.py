@@ -13,7 +13,15 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 import msgspec
 
 from rxllm.protocol.errors import MisuseError
-from rxllm.tools.metadata import BOUNDS, LENGTH_BOUNDS, NUMBER_BOUNDS, notes_in, rules_in, split_annotated
+from rxllm.tools.metadata import (
+    BOUNDS,
+    LENGTH_BOUNDS,
+    NUMBER_BOUNDS,
+    is_field,
+    notes_in,
+    rules_in,
+    split_annotated,
+)
 from rxllm.tools.schema import Schema, custom_type, from_json_value, inlined, pydantic_type, schema_of
 from rxllm.tools.validation import validator_for
 
@@ -41,9 +49,15 @@ def _convertible(kind: Any, enclosing: _Enclosing) -> Any:
         return kind if rewritten == arguments else GenericAlias(origin, rewritten)
     if not isinstance(kind, type) or hasattr(kind, "model_json_schema") or kind in enclosing:
         return kind
-    if hasattr(kind, "__get_pydantic_core_schema__") or hasattr(kind, "__pydantic_validator__"):
+    if _is_written_for_pydantic(kind):
         return pydantic_type(kind)
     return _record(kind, (*enclosing, kind)) if _has_fields(kind) else kind
+
+
+def _is_written_for_pydantic(kind: type) -> bool:
+    if hasattr(kind, "__get_pydantic_core_schema__") or hasattr(kind, "__pydantic_validator__"):
+        return True
+    return dataclasses.is_dataclass(kind) and any(is_field(each.default) for each in dataclasses.fields(kind))
 
 
 def _annotated(kind: Any, metadata: tuple[Any, ...], enclosing: _Enclosing) -> Any:

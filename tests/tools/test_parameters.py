@@ -34,6 +34,11 @@ class Stay:
     note: Annotated[str, "Free text."] = ""
 
 
+@dataclass
+class Page:
+    size: int = Field(3, ge=1)
+
+
 class Query(TypedDict):
     limit: Annotated[int, at.Ge(1)]
     sort: NotRequired[Annotated[str, Field(description="By what.")]]
@@ -66,6 +71,7 @@ class Berth(msgspec.Struct, rename="camel"):
         (pydantic.HttpUrl, '"format":"uri"', "https://example.test/", "nowhere"),
         (Stay, '"minimum":1', {"nights": 1}, {"nights": 0}),
         (list[Stay] | str, '"description":"Free text."', [{}], [{"nights": 0}]),
+        (Page, '"default":3', {}, {"size": 0}),
         (Query, '"description":"By what."', {"limit": 1}, {"limit": 0}),
         (Berth, '"minimum":1', {"maxLength": 1}, {"maxLength": 0}),
     ],
