@@ -1,4 +1,4 @@
-"""Streams in this process's memory."""
+"""Streams and logs in this process's memory."""
 
 import asyncio
 from collections import deque
@@ -6,35 +6,58 @@ from collections.abc import AsyncGenerator, Callable
 from functools import partial
 from threading import Lock
 from time import monotonic
+from weakref import WeakValueDictionary
 
 from rxllm.protocol.errors import StreamError
 from rxllm.protocol.limits import check_seconds
-from rxllm.protocol.store import UNKNOWN_STREAM, WRITER_GONE, StreamExistsError, Writer
+from rxllm.protocol.store import (
+    HOLD_LOST,
+    UNKNOWN_STREAM,
+    WRITER_GONE,
+    SessionBusyError,
+    StreamExistsError,
+    Writer,
+)
 from rxllm.runtime.loops import call_on
 
 _WRITES_PER_READ = 128
 
 
 class MemoryStore:
-    """For one worker, on any of its threads. A stream is kept for `expiry` seconds after it ends."""
+    """Keeps published streams and sessions in one process, for any of its threads.
+
+    Args:
+        expiry: Seconds that a published stream is kept after it ends. Sessions do not expire.
+
+    Example:
+        ```python
+        from rxllm import MemoryStore, sinks, sources
+
+        store = MemoryStore()
+        publication = await sources.chat(sources.fake("Hello."), "Hi").pipe(sinks.publish(store))
+        message = await sources.from_store(store, publication.id).pipe(sinks.final_message())
+        ```
+    """
 
     def __init__(self, *, expiry: float = 600) -> None:
         check_seconds(expiry=expiry)
         self._expiry = expiry
-        self._logs: dict[str, _Log] = {}
+        self._streams: dict[str, _Stream] = {}
+        self._logs: dict[str, list[bytes]] = {}
+        self._holds: WeakValueDictionary[str, _Hold] = WeakValueDictionary()
         self._ended: deque[tuple[float, str]] = deque()
         self._lock = Lock()
 
     async def create(self, id: str) -> Writer:
         self._forget_expired()
-        log = _Log(lambda: self._ended.append((monotonic() + self._expiry, id)))
-        if self._logs.setdefault(id, log) is not log:
+        log = _Stream(lambda: self._ended.append((monotonic() + self._expiry, id)))
+        if self._streams.setdefault(id, log) is not log:
             raise StreamExistsError(id)
         return log
 
     async def follow(self, id: str) -> AsyncGenerator[bytes, None]:
         self._forget_expired()
-        if (log := self._logs.get(id)) is None:
+        if (log := self._streams.get(id)) is None:
             raise StreamError(UNKNOWN_STREAM)
         changed, position = asyncio.Event(), 0
         wake = partial(call_on, asyncio.get_running_loop(), changed.set)
@@ -56,13 +79,52 @@ class MemoryStore:
         finally:
             log.readers.discard(wake)
 
+    async def hold(self, id: str) -> Writer:
+        with self._lock:
+            if id in self._holds:
+                raise SessionBusyError(id)
+            hold = self._holds[id] = _Hold(self, id)
+        return hold
+
+    async def read(self, id: str) -> list[bytes]:
+        return list(self._logs.get(id, ()))
+
+    async def ids(self) -> list[str]:
+        with self._lock:
+            return sorted(self._logs)
+
+    async def delete(self, id: str) -> None:
+        with self._lock:
+            if id in self._holds:
+                raise SessionBusyError(id)
+            self._logs.pop(id, None)
+
     def _forget_expired(self) -> None:
         with self._lock:
             while self._ended and self._ended[0][0] <= monotonic():
-                del self._logs[self._ended.popleft()[1]]
+                del self._streams[self._ended.popleft()[1]]
 
 
-class _Log:
+class _Hold:
+    keep_alive = None
+
+    def __init__(self, store: MemoryStore, id: str) -> None:
+        self._store, self._id = store, id
+
+    async def write(self, data: bytes) -> None:
+        with self._store._lock:
+            if self._store._holds.get(self._id) is not self:
+                raise StreamError(HOLD_LOST)
+            if data:
+                self._store._logs.setdefault(self._id, []).append(data)
+
+    async def close(self, finished: bool) -> None:
+        with self._store._lock:
+            if self._store._holds.get(self._id) is self:
+                del self._store._holds[self._id]
+
+
+class _Stream:
     keep_alive = None  # a writer cannot die without its readers
 
     def __init__(self, on_close: Callable[[], None]) -> None:

@@ -3,7 +3,7 @@
 A stream is one Redis Stream, and a write is one entry: its writer's token, its number, a lease and the data.
 An entry's id is Redis's own time, so no worker's clock matters. A writer with nothing to say adds an empty
 entry. Once the last entry's lease has run out, readers take the writer for dead and its writes are refused,
-so all readers see the same ending.
+so all readers see the same ending. Sessions' logs are in `redis_logs.py`.
 """
 
 import asyncio
@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError, missing_extra
 from rxllm.protocol.limits import check_seconds
-from rxllm.protocol.store import UNKNOWN_STREAM, WRITER_GONE, StreamExistsError, Writer
+from rxllm.protocol.store import UNKNOWN_STREAM, WRITER_GONE, StreamExistsError, Writer, id_to_bytes
+from rxllm.stores.redis_logs import RedisLogs
 
 if TYPE_CHECKING:
     from rxllm.stores.redis_link import Link
@@ -51,10 +52,25 @@ _LOST = ErrorInfo("network", "Redis no longer takes this stream: its lease ran o
 
 
 class RedisStore:
-    """Needs Redis 6.2 or later. A stream is kept for `expiry` seconds after it ends.
+    """Keeps published streams and sessions in Redis 6.2 or later, for workers on any number of machines.
 
-    A writer that is not heard from for `lease` seconds is taken for dead, and so is Redis itself. `options`
-    go to `redis.asyncio.from_url`. Each event loop uses two connections, however many streams it carries.
+    Each event loop uses two connections, however many streams it carries, and all sessions share two more.
+    A write survives the death of its worker. To survive that of Redis, or a power loss, it needs Redis's
+    `appendonly yes` and `appendfsync always`.
+
+    Args:
+        url: Begins with `redis://`, `rediss://` or `unix://`. Nothing connects until the store is used.
+        expiry: Seconds that a published stream is kept after it ends. Sessions do not expire.
+        lease: Seconds of silence after which a writer is taken for dead, and so is Redis itself.
+        prefix: Begins the name of every key.
+        **options: Passed to `redis.asyncio.from_url`.
+
+    Example:
+        ```python
+        from rxllm import RedisStore
+
+        store = RedisStore("redis://localhost", prefix="shop:")
+        ```
     """
 
     def __init__(
@@ -67,23 +83,27 @@ class RedisStore:
         check_seconds(expiry=expiry, lease=lease)
         if not url.startswith(("redis://", "rediss://", "unix://")):
             raise MisuseError("A Redis URL begins with redis://, rediss:// or unix://.")
-        self.expiry, self.lease, self._prefix = expiry, lease, prefix
+        self.expiry, self.lease, self._prefix = expiry, lease, id_to_bytes(prefix)
         self._connect = partial(redis.asyncio.Redis.from_url, url, **options | {"decode_responses": False})
         self._links: dict[asyncio.AbstractEventLoop, Link] = {}
+        self._logs = RedisLogs(self._link, self._prefix + b":", lease)
 
     async def create(self, id: str) -> Writer:
-        writer = _Writer(self._link(), self._prefix + id, self.lease, self.expiry)
+        writer = _Writer(self._link(), self._stream_key(id), self.lease, self.expiry)
         if not await writer.add(b""):
             raise StreamExistsError(id)
         return writer
 
     async def follow(self, id: str) -> AsyncGenerator[bytes, None]:
-        link, key = self._link(), self._prefix + id
+        link, key = self._link(), self._stream_key(id)
         start, first_writer = b"-", None
-        with link.watching(key) as changed:
+        changed = asyncio.Event()
+        with link.watching(key, changed):
             while True:
                 changed.clear()
-                reply = await link.run(_READ, key, start, _ENTRIES_PER_READ, patient=first_writer is not None)
+                reply = await link.run(
+                    _READ, [key], start, _ENTRIES_PER_READ, patient=first_writer is not None
+                )
                 if not reply or first_writer not in (None, reply[0]):  # expired, and perhaps used again
                     raise StreamError(UNKNOWN_STREAM)
                 first_writer, lease, alive, entries = reply
@@ -102,6 +122,22 @@ class RedisStore:
                     async with asyncio.timeout(min(self.lease, lease / 1000) / 3):
                         await changed.wait()
 
+    async def hold(self, id: str) -> Writer:
+        return await self._logs.hold(id)
+
+    async def read(self, id: str) -> list[bytes]:
+        return await self._logs.read(id)
+
+    async def ids(self) -> list[str]:
+        return await self._logs.ids()
+
+    async def delete(self, id: str) -> None:
+        await self._logs.delete(id)
+
+    def _stream_key(self, id: str) -> bytes:
+        """All other keys go on with one colon after the prefix, so an id's leading colon is doubled."""
+        return self._prefix + (b":" if id.startswith(":") else b"") + id_to_bytes(id)
+
     def _link(self) -> "Link":
         from rxllm.stores.redis_link import Link
 
@@ -118,7 +154,7 @@ class RedisStore:
 
 
 class _Writer:
-    def __init__(self, link: "Link", key: str, lease: float, expiry: float) -> None:
+    def __init__(self, link: "Link", key: bytes, lease: float, expiry: float) -> None:
         self.keep_alive = lease / 3
         self._link, self._key = link, key
         self._lease, self._expiry = max(int(lease * 1000), 1), max(int(expiry * 1000), 1)
@@ -139,4 +175,4 @@ class _Writer:
         self._number += 1
         keep_for = self._expiry + (0 if ending else self._lease)
         entry = self._token, self._number, ending or self._lease, data, keep_for
-        return bool(await self._link.run(_WRITE, self._key, *entry, patient=self._number > 0))
+        return bool(await self._link.run(_WRITE, [self._key], *entry, patient=self._number > 0))

@@ -5,7 +5,7 @@ The second is told which keys have changed. A blocking XREAD would take a connec
 """
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Any
@@ -14,7 +14,7 @@ from redis.asyncio import Redis
 from redis.asyncio.client import PubSub
 from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
-from rxllm.protocol.errors import ErrorInfo, StreamError
+from rxllm.protocol.store import store_failure
 from rxllm.runtime.loops import first_to_end, in_background
 
 _PAUSE_SECONDS = 0.1
@@ -34,28 +34,27 @@ class Link:
         self.closed = False
         self.task = in_background(self._live())
 
-    async def run(self, script: str, key: str, *arguments: Any, patient: bool) -> Any:
+    async def run(self, script: str, keys: Sequence[bytes], *arguments: Any, patient: bool) -> Any:
         """Runs a script that is safe to repeat. A `patient` caller sits out a short outage."""
         deadline = monotonic() + (self._patience if patient else _PAUSE_SECONDS)
         while not (self.closed or self.task.cancelling()):
-            outcome = await self._ask("EVAL", script, 1, key, *arguments)
+            outcome = await self._ask("EVAL", script, len(keys), *keys, *arguments)
             if not isinstance(outcome, Exception):
                 return outcome
             if isinstance(outcome, ResponseError | AuthenticationError) or monotonic() >= deadline:
-                raise StreamError(ErrorInfo("network", f"Redis failed: {type(outcome).__name__}: {outcome}"))
+                raise store_failure(f"Redis failed: {type(outcome).__name__}: {outcome}")
             await asyncio.sleep(_PAUSE_SECONDS)
-        raise StreamError(ErrorInfo("network", "The connection to Redis has been closed."))
+        raise store_failure("The connection to Redis has been closed.")
 
     @contextmanager
-    def watching(self, key: str) -> Iterator[asyncio.Event]:
-        """An event that is set when the key may have changed. An outage can lose a change, so also poll."""
-        channel, changed = key.encode(), asyncio.Event()
+    def watching(self, channel: bytes, changed: asyncio.Event) -> Iterator[None]:
+        """Sets `changed` once subscribed, and at each message. An outage can lose one, so also poll."""
         watchers = self._watchers.setdefault(channel, set())
         if not watchers:
             self._note(channel)
         watchers.add(changed)
         try:
-            yield changed
+            yield
         finally:
             watchers.discard(changed)
             if not watchers:

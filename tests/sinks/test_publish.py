@@ -1,4 +1,4 @@
-"""Publishing and resuming, on both stores."""
+"""Publishing and resuming, on every store."""
 
 import asyncio
 import signal
@@ -8,7 +8,6 @@ import threading
 
 import pytest
 import reactivex
-import redis
 from reactivex.subject import ReplaySubject
 
 from rxllm import MisuseError, StreamError, TextDelta, sinks, sources
@@ -21,32 +20,13 @@ from rxllm.stores import memory as memory_store
 from rxllm.stores.memory import MemoryStore
 from rxllm.stores.redis import RedisStore
 from tests.sinks.answers import ANSWERS
-from tests.sinks.web import Client, RedisServer, frames, payloads, step, until
-from tests.support import bodies
+from tests.sinks.web import Client, frames, payloads, step, until
+from tests.support import bodies, stores
 from tests.support.server import Answer
 from tests.support.streams import acollect, collect, model_answering, on, text_of
 
 HELLO = step("Hello")
-
-
-@pytest.fixture
-def redis_server(tmp_path):
-    with RedisServer(tmp_path) as running:
-        yield running
-
-
-@pytest.fixture
-def admin(redis_server):
-    with redis.Redis.from_url(redis_server.url) as client:
-        yield client
-
-
-@pytest.fixture(params=["memory", "redis"])
-def store(request):
-    if request.param == "memory":
-        return MemoryStore()
-    # With so long a lease, a reader that missed a write and waited for its next poll would time the test out.
-    return RedisStore(request.getfixturevalue("redis_server").url, lease=900)
+store, redis_server, admin = stores.store, stores.redis_server, stores.admin
 
 
 async def published(store, events, id="chat"):
@@ -191,9 +171,9 @@ async def test_an_exception_in_the_source_fails_the_step(store):
     assert (end.error.message, end.message.text) == ("Something went wrong on the server's side.", "He")
 
 
-@pytest.mark.parametrize("in_redis", [False, True])
-def test_readers_learn_that_the_writers_loop_has_shut_down(in_redis, request):
-    store = RedisStore(request.getfixturevalue("redis_server").url, lease=1) if in_redis else MemoryStore()
+def test_readers_learn_that_the_writers_loop_has_shut_down(store):
+    if isinstance(store, RedisStore):
+        store.lease = 1
 
     async def write_half():
         await writing(store)

@@ -135,29 +135,6 @@ def hosting(app):
             thread.join()
 
 
-class RedisServer:
-    def __init__(self, folder):
-        if not shutil.which("redis-server"):
-            pytest.skip("redis-server is not installed")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
-        self.url, self._folder = f"redis://127.0.0.1:{self.port}", folder
-
-    def __enter__(self):
-        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "", "--dir", self._folder]
-        self._process = subprocess.Popen(["redis-server", *options], stdout=subprocess.PIPE, text=True)
-        assert any("Ready to accept" in line for line in self._process.stdout)
-        return self
-
-    def __exit__(self, *_):
-        self.kill()
-
-    def kill(self):
-        self._process.kill()
-        self._process.wait()
-        self._process.stdout.close()
-
-
 def run_node(script, *arguments):
     if not shutil.which("node") or not (JS / "node_modules").exists():
         pytest.skip("needs Node, and `npm install --no-package-lock` in tests/sinks/js")
