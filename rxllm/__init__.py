@@ -47,7 +47,7 @@ from rxllm.protocol.parts import (
     ToolResult,
     ToolSpec,
 )
-from rxllm.protocol.store import Store, StreamExistsError
+from rxllm.protocol.store import SessionBusyError, Store, StreamExistsError
 from rxllm.protocol.tokens import estimate_tokens
 from rxllm.protocol.transcript import Transcript, normalize
 from rxllm.protocol.usage import Cost, Rates, Usage
@@ -58,8 +58,10 @@ from rxllm.runtime.stream import Stream, operator
 from rxllm.sinks.publish import Publication
 from rxllm.stores.memory import MemoryStore
 from rxllm.stores.redis import RedisStore
+from rxllm.stores.sqlite import SqliteStore
+from rxllm.tools.context import ToolContext
 from rxllm.tools.output import OutputError
-from rxllm.tools.results import Answer, Deny, Rewrite
+from rxllm.tools.results import Answer, Defer, Deny, Rewrite
 from rxllm.tools.tool import Tool, tool
 
 __version__ = "0.1.0"
@@ -72,6 +74,7 @@ __all__ = [
     "ContentStart",
     "Cost",
     "Credential",
+    "Defer",
     "Deny",
     "ErrorInfo",
     "Event",
@@ -103,7 +106,9 @@ __all__ = [
     "Route",
     "Rule",
     "RxllmError",
+    "SessionBusyError",
     "SpecError",
+    "SqliteStore",
     "Stage",
     "StepEnd",
     "StepStart",
@@ -120,6 +125,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolCallDelta",
+    "ToolContext",
     "ToolEnd",
     "ToolEvent",
     "ToolProgress",

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
+from rxllm.catalog.aws_files import profile_region
 from rxllm.catalog.model import Provider, Route
 
 _VARIABLE = re.compile(r"\{([\w|]+)\}")
@@ -33,6 +34,8 @@ def own_url(provider: Provider, variables: Mapping[str, str]) -> str:
     def fill(blank: re.Match[str]) -> str:
         names = blank[1].split("|")
         value = from_environment(names, variables) or from_environment(names)
+        if not value and "AWS_REGION" in names:
+            value = profile_region()
         if not value:
             raise UrlError(f"set {' or '.join(names)}")
         if not _ONE_NAME.fullmatch(value):  # anything more could lead the key to another host

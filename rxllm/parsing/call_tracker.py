@@ -38,7 +38,7 @@ MADE_UP_ID = r"call_[0-9a-f]{20}"
 
 def made_up_id(seed: str) -> str:
     """Derived, not random, so that the same bytes give the same events."""
-    return "call_" + blake2b(seed.encode(), digest_size=10).hexdigest()
+    return "call_" + blake2b(seed.encode(errors="surrogatepass"), digest_size=10).hexdigest()
 
 
 class CallTracker(Machine[Fragment, Fragment]):

@@ -38,7 +38,7 @@ class Nested:
 
 
 class StepStart(_Event, frozen=True, tag="step.start"):
-    """One model request begins. `context_window` and `rates` are set only where the user gave them."""
+    """One model request begins. `context_window` and `rates` are set where the price list is not to be used."""
 
     type: ClassVar[Literal["step.start"]] = "step.start"
     model: str | None = None

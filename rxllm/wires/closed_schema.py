@@ -94,7 +94,7 @@ class _Closer:
         if reference := rest.pop("$ref", None):
             return self._reference(reference.rpartition("/")[2], rest, inside, nulls_are_dropped)
         closed = {key: rest.pop(key) for key in list(rest) if _is_kept(key, rest[key])}
-        kinds = node.get("type", ())
+        kinds = node["type"] if isinstance(node.get("type"), str | list) else ()
         if choices := rest.pop("anyOf", None) or rest.pop("oneOf", None):
             # Validation cannot tell which of several objects a null was written for.
             is_clear = sum(choice != {"type": "null"} for choice in choices) == 1

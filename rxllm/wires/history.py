@@ -151,9 +151,19 @@ def written_by(message: Message, request: Request, wire: str) -> bool:
         return False
     # A message decoded from saved bytes knows only the server's dated name for the model, or none.
     if message.provider is None and not message.model:
-        return True
+        return _may_have_signed(message, request)
     model = _undated(request.model)
     return model == _undated(message.model_id or "") or model == _undated(message.response_model or "")
+
+
+def _may_have_signed(message: Message, request: Request) -> bool:
+    """A chat dict does not name its author, but the form of its signature shows who can take it back."""
+    for part in message.content:
+        if isinstance(part, ToolCall) and "extra_content" in (part.provider_data or {}):
+            return "gemini" in request.model.lower()
+        if isinstance(part, ProviderPart) and part.kind == "reasoning_details":
+            return request.provider is None or request.dialect.get("reasoning_control") == "object"
+    return True
 
 
 @lru_cache(maxsize=256)
@@ -216,6 +226,8 @@ def _user_parts(message: Message, for_this_wire: bool) -> list[Part]:
 
 def _media_as_users(message: Message, request: Request) -> list[Message]:
     media = [replace(part, provider_data=None) for part in message.content if isinstance(part, (Image, File))]
+    # A spoken answer's words are in its text.
+    media = [part for part in media if not (message.text and (part.media_type or "").startswith("audio/"))]
     if not media:
         return []
     text, readable = readable_only(FROM_ASSISTANT, media, request.refuses_media)

@@ -207,3 +207,10 @@ def test_a_profiles_region_is_the_one_that_botocore_finds(aws, monkeypatch, tmp_
     (tmp_path / "AWS_SHARED_CREDENTIALS_FILE").write_text("[both]\nregion = r-4\n")
     monkeypatch.setenv("AWS_PROFILE", profile)
     assert profile_region() == Session().get_config_variable("region") == region
+
+
+def test_the_url_takes_the_profiles_region(aws, monkeypatch, tmp_path):
+    (tmp_path / "AWS_CONFIG_FILE").write_text("[default]\nregion = eu-north-1\n")
+    assert "bedrock-runtime.eu-west-1." in Models().resolve("bedrock/m").base_url
+    monkeypatch.delenv("AWS_REGION")
+    assert "bedrock-runtime.eu-north-1." in Models().resolve("bedrock/m").base_url

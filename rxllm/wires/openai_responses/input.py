@@ -50,7 +50,11 @@ def _block(part: Text | Image | File) -> Json:
     if isinstance(part, Text):
         return {"type": "input_text", "text": part.text}
     if isinstance(part, Image):
-        return {"type": "input_image", "image_url": url_of(part), "detail": "auto"}
+        return {
+            "type": "input_image",
+            "image_url": url_of(part),
+            "detail": (part.provider_data or {}).get("detail", "auto"),
+        }
     if (known_media_type(part) or "").startswith("audio/"):
         media_type = media_type_of(part).replace("/x-", "/")  # Python calls a WAV file "audio/x-wav"
         return {"type": "input_audio", "audio_url": f"data:{media_type};base64,{base64_of(part)}"}
