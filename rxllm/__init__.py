@@ -58,6 +58,7 @@ from rxllm.runtime.stream import Stream, operator
 from rxllm.sinks.publish import Publication
 from rxllm.stores.memory import MemoryStore
 from rxllm.stores.redis import RedisStore
+from rxllm.stores.session import Session
 from rxllm.stores.sqlite import SqliteStore
 from rxllm.tools.context import ToolContext
 from rxllm.tools.output import OutputError
@@ -106,6 +107,7 @@ __all__ = [
     "Route",
     "Rule",
     "RxllmError",
+    "Session",
     "SessionBusyError",
     "SpecError",
     "SqliteStore",

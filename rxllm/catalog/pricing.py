@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from rxllm.catalog import prices
 from rxllm.protocol.events import StepStart
+from rxllm.protocol.run_state import Bill
 from rxllm.protocol.usage import Cost, Rates, Usage
 
 OwnRates = Rates | Mapping[str, Rates] | None
@@ -73,3 +74,7 @@ def context_window_of(start: StepStart, response_model: str | None = None) -> in
     return start.context_window or prices.context_window(
         start.price_id or start.provider, model_id(start), response_model
     )
+
+
+def price_bill(bill: Bill) -> Cost | None:
+    return cost_of(bill.usage, bill.start, None, bill.response_model)

@@ -18,7 +18,7 @@ from rxllm.operators.stop_at import stop_at
 from rxllm.operators.think_tags import split_think_tags
 from rxllm.operators.timeout import timeout
 from rxllm.operators.tool_running.operator import run_tools
-from rxllm.operators.tool_running.runner import ToolRun
+from rxllm.operators.tool_running.state import ToolRun
 from rxllm.parsing.json_patches import Patch
 
 __all__ = [

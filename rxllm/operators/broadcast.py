@@ -6,10 +6,10 @@ from reactivex import Observable
 
 from rxllm.operators.stopping import Stopping
 from rxllm.protocol.errors import TRUNCATED, MisuseError
-from rxllm.protocol.events import Event, StepStart
+from rxllm.protocol.events import Event
 from rxllm.protocol.fragments import Identity
 from rxllm.protocol.step_tracker import StepTracker
-from rxllm.runtime.flow import Downstream, Flow, Stop, Subscription
+from rxllm.runtime.flow import Flow, Notice, Stop, Subscription
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.replay import Log, Reader
 from rxllm.runtime.stage import Staged
@@ -35,7 +35,7 @@ def broadcast() -> Operator[Event, Event]:
 class _Notice(NamedTuple):
     """Travels in the log beside the events, for `Downstream.notify`."""
 
-    news: StepStart | Identity
+    news: Notice
 
 
 class _Hub:
@@ -47,10 +47,9 @@ class _Hub:
         self._lock = Lock()
 
     def connect(self, first: Flow) -> None:
-        told = Downstream(
+        told = first.downstream.for_all_requests()._replace(
             runs_tools=first.downstream.runs_tools,
             is_shared=True,
-            gates=first.downstream.gates,
             notify=lambda news: self.log.append(_Notice(news)),
         )
         with self._lock:

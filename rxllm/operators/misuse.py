@@ -26,7 +26,7 @@ def refuse_repetition(flow: Flow, what: str, stream: object) -> None:
             f"{repeated_by} cannot come after {what}: it would repeat requests and tools that have run. "
             "Put it before run_tools, or in the loop's each_step=[...]."
         )
-    if stream in flow.subscription.ran_tools:
+    if (stream, flow.downstream.parent) in flow.subscription.ran_tools:
         raise MisuseError(
             f"An operator such as retry or repeat subscribed again to {what}, which has already run tools. "
             "To retry a request, use each_step=[ops.retry()]. To run it all again, use reactivex.defer."

@@ -4,9 +4,8 @@ from rxllm.operators.stopping import Stopping
 from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.events import ContentStart, Event, StepEnd, StepStart, innermost
-from rxllm.protocol.fragments import Identity
 from rxllm.protocol.limits import check_seconds
-from rxllm.runtime.flow import Cancel, Downstream, Stop
+from rxllm.runtime.flow import Cancel, Downstream, Notice, Stop
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Operator, operator
 
@@ -60,7 +59,7 @@ class _Timeout(Stopping):
         self._heard_at = self._clock()
         self._emit_delta(event)
 
-    def _notified(self, news: StepStart | Identity) -> None:
+    def _notified(self, news: Notice) -> None:
         if type(news) is StepStart:  # a hedge shows its step only once there is output
             self._heard_at = self._clock()
             self.step_started(news)

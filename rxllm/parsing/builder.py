@@ -5,7 +5,7 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from rxllm.parsing.machine import Machine
+from rxllm.parsing.machine import Machine, ignore
 from rxllm.protocol.errors import TRUNCATED, ErrorInfo, MisuseError
 from rxllm.protocol.events import (
     TEXT_DELTAS,
@@ -86,6 +86,7 @@ class StepBuilder(Machine[Fragment, Event]):
     ) -> None:
         super().__init__()
         self._opening, self._amend = opening, amend
+        self.on_identity: Callable[[Identity], None] = ignore
         self._started_at = monotonic()
         self._first_output_at: float | None = None
         self._parts: dict[int, Part] = {}
@@ -134,7 +135,9 @@ class StepBuilder(Machine[Fragment, Event]):
         if type(item) is Identity:
             self._identity = item
         self._open_step()
-        if type(item) is Finish:
+        if type(item) is Identity:
+            self.on_identity(item)
+        elif type(item) is Finish:
             if not (self._finish and self._finish.cuts_short):
                 self._finish = item
         elif type(item) is End:
@@ -156,7 +159,7 @@ class StepBuilder(Machine[Fragment, Event]):
             self._close(index, item.part)
         elif type(item) is Raw:
             self.emit(item)
-        elif type(item) is not Identity:
+        else:
             raise MisuseError(
                 f"assemble() cannot use a {type(item).__name__}. "
                 "It comes after sse_decode(), parse_wire(...) and track_tool_calls()."

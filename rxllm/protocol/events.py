@@ -38,7 +38,7 @@ class Nested:
 
 
 class StepStart(_Event, frozen=True, tag="step.start"):
-    """One model request begins. `context_window` and `rates` are set where the price list is not to be used."""
+    """One model request begins. `context_window` and `rates` override the price list, where set."""
 
     type: ClassVar[Literal["step.start"]] = "step.start"
     model: str | None = None
@@ -132,6 +132,7 @@ class StepEnd(_Event, Showable, frozen=True, tag="step.end"):
     needs_compaction: bool = False
     retrying: bool = False  # this step's output is abandoned, and another step follows
     sent: bool = True  # false if the step ended before its request went out, and so cost nothing
+    retry_in: float | None = None  # seconds until that other step
     compacted: Transcript | None = None  # on the step that finishes a compaction: the shorter conversation
 
     def __post_init__(self) -> None:

@@ -59,7 +59,7 @@ class RunState(Struct, omit_defaults=True):
 
     def feed(self, event: Event, root: "RunState | None" = None) -> None:
         if type(event) is StepStart:
-            self._close_turn()
+            self.close_turn()
             self.start = event
             if self.earlier is None and event.purpose != "compaction":
                 self.earlier = list(event.input or ())
@@ -82,7 +82,7 @@ class RunState(Struct, omit_defaults=True):
         elif type(event) is UserInput:
             self.inputs.append(event.message)
         elif type(event) is LoopEnd and event.transcript:
-            self._close_turn()
+            self.close_turn()
             self.earlier, self.shortened = list(event.transcript), list(event.compacted) or None
 
     @property
@@ -111,7 +111,7 @@ class RunState(Struct, omit_defaults=True):
     def _add_cost(self, cost: Cost | None) -> None:
         self.cost = self.cost and cost and self.cost + cost
 
-    def _close_turn(self) -> None:
+    def close_turn(self) -> None:
         for messages in (self.earlier, self.shortened):
             if messages is not None:
                 self._add_turn(messages)
@@ -145,16 +145,16 @@ class RunState(Struct, omit_defaults=True):
         # With no sign that tools were being run, the caller may yet answer the calls itself.
         left_to_caller = end.status == "completed" and not (self.results or self.started or self.waiting)
         for call in calls:
-            sub_agent = self.sub_agents.get(call.id)
+            sub_agent, event = self.sub_agents.get(call.id), self.waiting.get(call.id)
             conversation = sub_agent.compacted.messages if sub_agent else ()
+            conversation = conversation or (waiting[call.id].messages if call.id in waiting else ())
             if call.id in results:
                 waiting.pop(call.id, None)
-            elif event := self.waiting.get(call.id):
-                earlier = waiting[call.id].messages if call.id in waiting else ()
-                waiting[call.id] = WaitingCall(event.call, event.reason, conversation or earlier)
+            elif event and event.reason != "start":
+                waiting[call.id] = WaitingCall(event.call, event.reason, conversation)
             elif self.is_log and call.id in self.started:
-                waiting[call.id] = WaitingCall(call, "recovery", conversation)
-            elif self.is_log:
+                waiting[call.id] = WaitingCall(event.call if event else call, "recovery", conversation)
+            elif self.is_log or event:
                 waiting.setdefault(call.id, WaitingCall(call, "start"))
             elif end.purpose == "resume" or not left_to_caller:
                 waiting.pop(call.id, None)
@@ -172,11 +172,22 @@ def last_answer(messages: Sequence[Message]) -> int | None:
     return next((at for at in reversed(range(len(messages))) if messages[at].role == "assistant"), None)
 
 
-def pending_calls(messages: Sequence[Message]) -> tuple[ToolCall, ...]:
-    """The calls that wait for a decision. A sub-agent's has the id "its parent's id/its own"."""
-    at, pending = last_answer(messages), []
-    for each in () if at is None else messages[at].waiting:
+def unanswered(messages: Sequence[Message]) -> dict[str, WaitingCall | None]:
+    """The last answer's calls that have no result, by id, with what each is known to wait for."""
+    if (at := last_answer(messages)) is None:
+        return {}
+    answered = {result.call_id for message in messages[at:] for result in message.tool_results}
+    waiting = {each.call.id: each for each in messages[at].waiting}
+    return {call.id: waiting.get(call.id) for call in messages[at].tool_calls if call.id not in answered}
+
+
+def awaiting_decision(messages: Sequence[Message]) -> list[WaitingCall]:
+    """The calls that somebody has to decide. A sub-agent's has the id "its parent's id/its own"."""
+    found = []
+    for each in filter(None, unanswered(messages).values()):
         if each.reason in ("approval", "answer"):
-            pending.append(each.call)
-        pending += [replace(call, id=f"{each.call.id}/{call.id}") for call in pending_calls(each.messages)]
-    return tuple(pending)
+            found.append(each)
+        elif each.reason == "sub-agent":
+            for inner in awaiting_decision(each.messages):
+                found.append(replace(inner, call=replace(inner.call, id=f"{each.call.id}/{inner.call.id}")))
+    return found

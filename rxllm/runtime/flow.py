@@ -8,7 +8,9 @@ branches, so it reaches what is upstream of the stage that asked, and never a si
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,7 +24,10 @@ from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.events import StepEnd, StepStart
 from rxllm.protocol.fragments import Identity
+from rxllm.protocol.messages import Message
+from rxllm.protocol.parts import ToolCall
 from rxllm.protocol.transcript import Transcript
+from rxllm.runtime.journal import Journal
 from rxllm.runtime.loops import call_on, call_soon, running_loop, shared_loop
 from rxllm.runtime.worker import CallingThread
 
@@ -50,6 +55,27 @@ INTERRUPTED = Stop()  # by Ctrl-C, or by cancelling the task
 Gate = Callable[[StepStart, "Flow"], Awaitable[Callable[[StepEnd | None], None]]]
 
 
+class RequestOptions(NamedTuple):
+    """The options of a request that operators after it need too."""
+
+    tools: Sequence[Any]
+    output: Any
+
+
+# What no event can say, or not yet: a request's options, that a step has begun unseen, or a response's ids.
+Notice = RequestOptions | StepStart | Identity
+
+
+@dataclass(eq=False)
+class ParentCall:
+    """The tool call that a sub-agent runs for."""
+
+    journal: Journal | None
+    messages: tuple[Message, ...] = ()  # the conversation to go on from, if the call is being resumed
+    decisions: Mapping[str, Any] = field(default_factory=dict)
+    is_logging: bool = False  # the sub-agent is a loop, which writes to the journal itself
+
+
 class Downstream(NamedTuple):
     """What the operators between a request and its sink say about that request."""
 
@@ -60,8 +86,15 @@ class Downstream(NamedTuple):
     step_request: StepRequest | None = None  # what the loop asks in this step
     replacement: StepRequest | None = None  # to be sent in place of the source's own request
     gates: tuple[Gate, ...] = ()
-    # Gets what no event can say yet: that a step has begun unseen, or the ids of the response.
-    notify: Callable[[StepStart | Identity], None] = ignore
+    # Each is entered around a tool, in the tool's own task. It is given the lanes that the call is nested in.
+    around_tool: tuple[Callable[[tuple[str, ...], ToolCall], AbstractContextManager[object]], ...] = ()
+    lanes: tuple[str, ...] = ()
+    parent: ParentCall | None = None
+    notify: Callable[[Notice], None] = ignore
+
+    def for_all_requests(self) -> "Downstream":
+        """The part that also holds for a loop's steps and for sub-agents."""
+        return Downstream(gates=self.gates, around_tool=self.around_tool, lanes=self.lanes)
 
 
 class Subscription:
@@ -86,6 +119,7 @@ class Flow(PeriodicScheduler):
         self.branches_made = 0
         self.stop_handlers: list[Callable[[], None]] = []
         self._parent: Flow | None = None
+        self._takes_gentle_stops = True
         self._waiting: list[Callable[[], object]] = []
 
     @classmethod
@@ -94,14 +128,14 @@ class Flow(PeriodicScheduler):
     ) -> "Flow":
         return scheduler if type(scheduler) is Flow else cls(Subscription(loop, scheduler))
 
-    def branch(self, downstream: Downstream | None = None) -> "Flow":
+    def branch(self, downstream: Downstream | None = None, *, takes_gentle_stops: bool = True) -> "Flow":
         """A flow for one source, to be detached when that has ended."""
         child = Flow(self.subscription, downstream or self.downstream)
-        child._parent = self
+        child._parent, child._takes_gentle_stops = self, takes_gentle_stops
         self.branches_made += 1
         self.branches.add(child)  # first, so that it misses no change made on another thread
         child.holds.update(self.holds)
-        child.stop, child.interrupt = self.stop, self.interrupt
+        child.stop, child.interrupt = self.stop if takes_gentle_stops else self.interrupt, self.interrupt
         return child
 
     def detach(self) -> None:
@@ -113,7 +147,7 @@ class Flow(PeriodicScheduler):
 
     def request_stop(self, stop: Stop) -> None:
         """From any thread, and from inside a callback: with a loop, handlers run in its next turn."""
-        if self.interrupt or (self.stop and stop.gentle):
+        if self.interrupt or (stop.gentle and (self.stop or not self._takes_gentle_stops)):
             return
         self.stop, self.interrupt = stop, None if stop.gentle else stop
         for child in tuple(self.branches):

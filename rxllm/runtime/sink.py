@@ -6,7 +6,7 @@ from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError
 from rxllm.protocol.events import Event, Nested, StepEnd
 from rxllm.protocol.messages import Message
 from rxllm.protocol.step_tracker import StepTracker
-from rxllm.runtime.flow import Downstream, Flow
+from rxllm.runtime.flow import Downstream, Flow, Notice
 from rxllm.runtime.stage import In, Out, Stage
 
 _NO_END = ErrorInfo(
@@ -21,7 +21,10 @@ class Sink(Stage[In, Out]):
         raise NotImplementedError
 
     def start(self) -> None:
-        self.connect(self.branch(Downstream()))
+        self.connect(self.branch(Downstream(notify=self.notified)))
+
+    def notified(self, news: Notice) -> None:
+        pass
 
     def on_completed(self) -> None:
         self.guarded(lambda: self.emit(self.value()))

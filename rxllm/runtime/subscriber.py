@@ -1,7 +1,6 @@
 """The far end of a chain: a coroutine or a thread that waits for a stream, and may have to leave early."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -10,13 +9,12 @@ from reactivex import Observable
 
 from rxllm.protocol.errors import RxllmError
 from rxllm.runtime.flow import INTERRUPTED, Downstream, Flow, Stop
+from rxllm.runtime.log import logger
 from rxllm.runtime.loops import call_on, resolve
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stopping import stoppable
 
 T = TypeVar("T")
-
-logger = logging.getLogger("rxllm")
 
 
 class Subscriber(Generic[T]):
@@ -66,10 +64,17 @@ class Subscriber(Generic[T]):
 
 
 async def forward(
-    owner: Stage[Any, Any], source: Observable[T], on_next: Callable[[T], None], downstream: Downstream
+    owner: Stage[Any, Any],
+    source: Observable[T],
+    on_next: Callable[[T], None],
+    downstream: Downstream,
+    *,
+    takes_gentle_stops: bool = True,
 ) -> None:
     """Lets a stage's coroutine run a stream. It returns when that completes, and raises its error."""
-    subscriber: Subscriber[T] = Subscriber(owner.flow.branch(downstream))
+    subscriber: Subscriber[T] = Subscriber(
+        owner.flow.branch(downstream, takes_gentle_stops=takes_gentle_stops)
+    )
     subscriber.on_next = on_next
     subscriber.start(source)
     try:

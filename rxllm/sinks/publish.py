@@ -12,12 +12,12 @@ from rxllm.operators.cancel import cancel_on
 from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.store import WRITER_GONE, Store, Writer
+from rxllm.runtime.log import logger
 from rxllm.runtime.loops import in_background
 from rxllm.runtime.naming import named
 from rxllm.runtime.promise import Promise
 from rxllm.runtime.stage import Producer
 from rxllm.runtime.stream import Operator, Stream
-from rxllm.runtime.subscriber import logger
 from rxllm.web.privacy import Private, revealed
 from rxllm.web.relay import KeptAlive, Relay, batches_of
 

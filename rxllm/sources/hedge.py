@@ -9,7 +9,7 @@ from rxllm.protocol.events import ContentEnd, Delta, Event, StepEnd, StepStart
 from rxllm.protocol.fragments import Identity
 from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.tokens import billed_usage
-from rxllm.runtime.flow import Downstream, Stop
+from rxllm.runtime.flow import Downstream, Notice, RequestOptions, Stop
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Stream
@@ -36,8 +36,8 @@ class _Contender:
         self.identity: Identity | None = None
         self.live = self.done = False
 
-    def _notified(self, news: StepStart | Identity) -> None:
-        if self.live:
+    def _notified(self, news: Notice) -> None:
+        if self.live or type(news) is RequestOptions:
             self._race.flow.downstream.notify(news)
         elif type(news) is Identity:
             self.identity = news

@@ -69,11 +69,9 @@ def _from_dict(given: Mapping[str, Any]) -> tuple[str | None, Schema]:
 
 def read_output(message: Message, output: Any) -> Any:
     """The answer as a value of the type or schema `output`. Raises `OutputError`."""
-    if message.status != "completed":
+    if message.status not in ("completed", None):
         refusal = f" The model refused: {message.refusal}" if message.refusal else ""
-        raise OutputError(
-            f"The answer is {message.status or 'unfinished'} ({message.reason}).{refusal}", message
-        )
+        raise OutputError(f"The answer is {message.status} ({message.reason}).{refusal}", message)
     if message.refusal:
         raise OutputError(f"The model refused: {message.refusal}", message)
     validator = validator_for(output_schema(output)[1])

@@ -11,9 +11,9 @@ from reactivex import Observable
 from rxllm.protocol.errors import ErrorInfo, StreamError
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.runtime.flow import Flow, Stop
+from rxllm.runtime.log import logger
 from rxllm.runtime.loops import first_to_end
 from rxllm.runtime.pull import Inbox
-from rxllm.runtime.subscriber import logger
 from rxllm.web.privacy import neutral
 
 if TYPE_CHECKING:

@@ -38,7 +38,7 @@ def closed_schema(schema: Schema, *, optional_fields: bool, inline: bool = True)
     closer = _Closer(schema, optional_fields, inline)
     try:
         closed = closer.close(schema, (), nulls_are_dropped=True)
-    except _OpenShapeError:
+    except (_OpenShapeError, TypeError, AttributeError):  # the last two: it is no valid schema
         return None
     return closed | {"$defs": closer.shared} if closer.shared else closed
 

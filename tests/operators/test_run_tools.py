@@ -33,13 +33,8 @@ def test_a_call_starts_while_the_stream_goes_on_and_its_result_follows_the_step(
     source = sources.chat(server.model("anthropic"), "Hi").pipe(
         ops.run_tools([tool(lambda x: ran.set(), name="f")])
     )
-    assert [event.type for event in collect(source)][-5:] == [
-        "content.end",
-        "tool.start",
-        "step.end",
-        "content.start",
-        "content.end",
-    ]
+    types = [event.type for event in collect(source) if event.type != "tool.end"]
+    assert types[-5:] == ["content.end", "tool.start", "step.end", "content.start", "content.end"]
 
 
 def test_a_step_in_which_a_tool_has_started_is_not_retried(server):
@@ -157,10 +152,10 @@ def test_hooks():
     *answers, (invalid, _) = results(events)
     assert answers == [
         (False, "<0>"),
-        (True, "The call was denied. Too big."),
+        (False, "The call was denied. Too big."),
         (False, "100"),
         (False, "Known."),
-        (True, "The call was denied."),
+        (False, "The call was denied."),
     ]
     assert (invalid, len(of_type(events, "tool.start"))) == (True, 2)
     assert of_type(events, "step.end")[0].message.tool_calls[2].arguments == {"n": "2"}

@@ -28,7 +28,11 @@ class _Renaming(Stage[Event, Event]):
             self._start, self._renamed = event, {}
             if not self._used:
                 self._used.update(call.id for message in event.input or () for call in message.tool_calls)
-        elif type(event) is ContentStart and event.content_type == "tool-call":
+        elif (
+            type(event) is ContentStart
+            and event.content_type == "tool-call"
+            and self._start.purpose != "resume"
+        ):
             event = self._opened(event)
         elif self._renamed:
             event = self._relabelled(event)

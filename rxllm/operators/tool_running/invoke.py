@@ -6,6 +6,8 @@ from functools import partial
 from inspect import isasyncgenfunction, isawaitable, iscoroutinefunction
 from typing import Any
 
+from reactivex import Observable
+
 from rxllm.runtime.worker import Worker
 
 Progress = Callable[[Any], Awaitable[None]]
@@ -33,7 +35,7 @@ async def invoke(
             async for value in steps:
                 await progress(value)
         return value
-    return await value if isawaitable(value) else value
+    return await value if isawaitable(value) and not isinstance(value, Observable) else value
 
 
 async def _in_thread(worker: Worker, function: Callable[[], Any], progress: Progress) -> Any:

@@ -6,11 +6,14 @@ from typing import TypedDict, Unpack
 from reactivex import Observable
 
 from rxllm.operators.misuse import refuse_repetition
+from rxllm.operators.tool_running.durable import saving_steps
 from rxllm.operators.tool_running.fresh_ids import with_fresh_ids
-from rxllm.operators.tool_running.runner import NOT_STARTED, Runner, ToolMemory, ToolRun, ToolSettings
-from rxllm.protocol.events import ContentEnd, ContentStart, Event, StepEnd, whole_part
+from rxllm.operators.tool_running.runner import Runner
+from rxllm.operators.tool_running.state import NOT_STARTED, Outcome, ToolMemory, ToolRun, ToolSettings
+from rxllm.protocol.errors import MisuseError
+from rxllm.protocol.events import ContentEnd, ContentStart, Event, StepEnd, StepStart, whole_part
 from rxllm.protocol.parts import CUT_OFF, ToolCall, ToolResult, ToolSpec
-from rxllm.runtime.flow import Flow
+from rxllm.runtime.flow import Flow, Notice, RequestOptions
 from rxllm.runtime.loops import call_on, call_soon, running_loop
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.side_tasks import SideTasks
@@ -21,11 +24,12 @@ from rxllm.tools.tool import Tool, ToolLike, as_tools
 
 
 class ToolOptions(TypedDict, total=False):
-    """docs/tools.md describes each."""
+    """`run_tools` describes each."""
 
     max_concurrency: int
     tool_timeout: float | None
     grace: float
+    context: object
     before_tool: Callable[[ToolCall], Decision | Awaitable[Decision]] | None
     after_tool: Callable[[ToolCall, ToolResult], object] | None
     allow_repeat: Callable[[ToolCall], bool | Awaitable[bool]] | None
@@ -36,9 +40,37 @@ TOOL_SPEC_OPTIONS = ("max_concurrency", "tool_timeout", "grace")
 
 
 @in_specs("operator", "tools", *TOOL_SPEC_OPTIONS)
-def run_tools(tools: Iterable[ToolLike], **options: Unpack[ToolOptions]) -> Operator[Event, Event]:
-    """Starts each valid call once it is whole, and emits the results after `step.end`, in call order."""
-    known, settings = as_tools(tools), ToolSettings(**options)
+def run_tools(
+    tools: Iterable[ToolLike] | None = None, **options: Unpack[ToolOptions]
+) -> Operator[Event, Event]:
+    """Starts each valid call once it is whole, and emits the results after `step.end`, in call order.
+
+    Args:
+        tools: The tools that may run. By default, those that were given to the request.
+        max_concurrency: How many calls run at once. The default is 8.
+        tool_timeout: Seconds that a tool may take, if it has no `timeout` of its own.
+        grace: Seconds that running tools get after a cancellation. The default is 1.
+        context: Any value. A tool gets it through a parameter of the type `ToolContext`.
+        before_tool: Called with each validated call. It returns a bool, `Deny`, `Rewrite`, `Answer`,
+            `Defer`, or `None` to let the call run.
+        after_tool: Called with each call and its result. It returns a new result, or `None` to keep that one.
+        allow_repeat: Called with a call that the model keeps repeating. If it returns true, the call runs.
+        on_call: Called with a `ToolRun` as each call begins to arrive.
+
+    Example:
+        ```python
+        from rxllm import operators as ops, sinks, sources
+
+        def tide(port: str) -> str:
+            return f"{port}: noon"
+
+        model = sources.fake(sources.fake_call("tide", port="Orla"))
+        asking = sources.chat(model, "High tide?", tools=[tide])
+        transcript = await asking.pipe(ops.run_tools(), sinks.transcript())
+        assert transcript[-1].tool_results[0].content == "Orla: noon"
+        ```
+    """
+    known, settings = None if tools is None else as_tools(tools), ToolSettings(**options)
 
     def apply(source: Observable[Event]) -> Stream[Event]:
         def build(_: Flow) -> Stream[Event]:
@@ -50,15 +82,23 @@ def run_tools(tools: Iterable[ToolLike], **options: Unpack[ToolOptions]) -> Oper
 
 
 def running_tools(
-    source: Observable[Event], tools: Iterable[Tool | ToolSpec], settings: ToolSettings, memory: ToolMemory
+    source: Observable[Event],
+    tools: Iterable[Tool | ToolSpec] | None,
+    settings: ToolSettings,
+    memory: ToolMemory,
 ) -> Stream[Event]:
-    by_name = {tool.name: tool for tool in tools}
-    return Stream(partial(_RunningTools, by_name, settings, memory), with_fresh_ids(source, memory.ids))
+    steps = saving_steps(with_fresh_ids(source, memory.ids), memory.journal)
+    return Stream(partial(_RunningTools, tools, settings, memory), steps)
 
 
 class _RunningTools(Stage[Event, Event]):
-    def __init__(self, tools: dict[str, Tool | ToolSpec], settings: ToolSettings, memory: ToolMemory) -> None:
-        self._tools, self._settings, self._memory = tools, settings, memory
+    def __init__(
+        self, tools: Iterable[Tool | ToolSpec] | None, settings: ToolSettings, memory: ToolMemory
+    ) -> None:
+        self._tools = None if tools is None else {tool.name: tool for tool in tools}
+        self._takes_requests_tools = tools is None
+        self._settings, self._memory = settings, memory
+        self._model: str | None = None
         self._runner: Runner | None = None
         self._runs: dict[str, ToolRun] = {}
         self._unanswered: deque[ToolRun] = deque()  # after step.end, in call order
@@ -76,7 +116,7 @@ class _RunningTools(Stage[Event, Event]):
         )
         self.on_stop(self._interrupt)
         self.on_close(partial(call_on, self._loop, self._abandon))
-        self.connect(self.branch(flow.downstream._replace(runs_tools=True)))
+        self.connect(self.branch(flow.downstream._replace(runs_tools=True, notify=self._notified)))
 
     def on_next(self, event: Event | None) -> None:
         if running_loop() is not self._loop:
@@ -90,13 +130,21 @@ class _RunningTools(Stage[Event, Event]):
             self.emit(event)
         else:
             self.emit(event)
-            if type(event) is ContentEnd and type(event.content) is ToolCall:
+            # In a session a call is saved with its step, so it cannot start before the step has ended.
+            if type(event) is ContentEnd and type(event.content) is ToolCall and not self._memory.journal:
                 self._start(event.content)
             elif type(event) is StepEnd:
                 self._await_results(event)
+            elif type(event) is StepStart:
+                self._model = event.model
 
     def on_completed(self) -> None:
         self.on_next(None)
+
+    def _notified(self, news: Notice) -> None:
+        if self._takes_requests_tools and type(news) is RequestOptions:
+            self._tools = {tool.name: tool for tool in news.tools}
+        self.flow.downstream.notify(news)
 
     def _announce(self, call_id: str, name: str) -> ToolRun:
         run = self._runs[call_id] = ToolRun(call_id, name)
@@ -107,38 +155,52 @@ class _RunningTools(Stage[Event, Event]):
     def _start(self, call: ToolCall) -> None:
         if self.closed:
             return
+        if self._tools is None:
+            raise MisuseError(
+                "This stream has no request behind it to take the tools from. Give them to run_tools."
+            )
         run = self._runs.get(call.id) or self._announce(call.id, call.name)
         run.name = call.name
         if self._runner is None:
-            self._runner = Runner(self._tools, self._settings, self._memory, self.flow, self._emit_from_tool)
+            self._runner = Runner(self, self._tools, self._settings, self._memory, self._model)
         if self.flow.interrupt or self._runner.hook_error:
-            run.finish(failure(call, NOT_STARTED))
+            self._refuse(run, self._memory.not_started(call))
         elif call.error == CUT_OFF:
-            run.finish(failure(call, f"{CUT_OFF} It was not run."))
+            self._refuse(run, failure(call, f"{CUT_OFF} It was not run."))
         elif run.state == "pending" and run not in self._runner.tasks:
             self._runner.start(run, call).add_done_callback(lambda _: self.guarded(self._deliver))
 
-    def _emit_from_tool(self, event: Event) -> None:
-        self.guarded(lambda: self.emit(event))
+    def _refuse(self, run: ToolRun, outcome: Outcome) -> None:
+        self._memory.note(outcome)
+        run.finish(outcome)
 
     def _await_results(self, end: StepEnd) -> None:
+        calls = end.message.tool_calls
+        abandoned = end.retrying and all(call.arguments is None for call in calls)
+        for call in calls if self._memory.journal and not abandoned else ():
+            self._start(call)
         runs, self._runs = self._runs, {}
-        if end.status == "cancelled" and self._runner:
+        provider_objected = end.reason == "refusal" or (end.error and end.message.provider_reason)
+        if self._runner and (end.status == "cancelled" or provider_objected):
             self._runner.interrupt(self._settings.grace)
-        abandoned = end.retrying and all(call.arguments is None for call in end.message.tool_calls)
-        if not abandoned:
-            self._unanswered.extend(runs[call.id] for call in end.message.tool_calls if call.id in runs)
+        if abandoned:
+            self._give_up_on(runs)
+        else:
+            self._unanswered.extend(runs[call.id] for call in calls if call.id in runs)
         self._results = 0
         self._deliver()
 
     def _deliver(self) -> None:
         if not self._unanswered:
             return
-        while self._unanswered and self._unanswered[0].done.done():
-            for event in whole_part(self._results, self._unanswered[0].done.result()):
-                self.emit(event)
+        while self._unanswered and (outcome := self._unanswered[0].outcome):
+            if isinstance(outcome, ToolResult):
+                for event in whole_part(self._results, outcome):
+                    self.emit(event)
+                self._results += 1
+            else:
+                self.emit(outcome)
             self._unanswered.popleft()
-            self._results += 1
         if not self._unanswered:
             runner, self._runner = self._runner, None
             if runner and runner.hook_error:
@@ -153,6 +215,9 @@ class _RunningTools(Stage[Event, Event]):
     def _abandon(self) -> None:
         if self._runner:
             self._runner.interrupt(0)
-        for run in self._runs.values():
+        self._give_up_on(self._runs)
+
+    def _give_up_on(self, runs: dict[str, ToolRun]) -> None:
+        for run in runs.values():
             if not self._runner or run not in self._runner.tasks:
                 run.finish(ToolResult(run.call_id, NOT_STARTED, run.name, is_error=True))

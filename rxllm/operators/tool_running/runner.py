@@ -1,110 +1,54 @@
 """The life of each call of one step: checked, approved, given its turn, run, and answered.
 
-Every way out gives the call a result. A call is started once, from `start`, and nowhere else.
+Every way out gives the call an outcome. A call is started once, from `start`, and nowhere else. In a session,
+that it starts and how it ended are both saved before anybody is told.
 """
 
 import asyncio
-from collections import deque
-from collections.abc import Awaitable, Callable, Generator, Mapping
-from contextlib import closing
-from dataclasses import dataclass, field
+import logging
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
-from msgspec.structs import replace
+from reactivex import Observable
 
+from rxllm.operators.tool_running.approval import Approver
 from rxllm.operators.tool_running.invoke import invoke, is_async, maybe_await
+from rxllm.operators.tool_running.state import Outcome, ToolMemory, ToolRun, ToolSettings
+from rxllm.operators.tool_running.sub_agent import SubAgent, result_of_value
 from rxllm.parsing.machine import ignore
-from rxllm.protocol.errors import MisuseError, unknown_name
-from rxllm.protocol.events import Event, ToolProgress, ToolStart
-from rxllm.protocol.limits import check_seconds
+from rxllm.protocol.errors import StreamError, unknown_name
+from rxllm.protocol.events import Event, ToolEnd, ToolProgress, ToolStart, ToolWaiting
 from rxllm.protocol.parts import ToolCall, ToolResult, ToolSpec
-from rxllm.runtime.flow import Flow
+from rxllm.runtime.log import log_handled
 from rxllm.runtime.loops import resolve
-from rxllm.runtime.promise import Promise
-from rxllm.runtime.worker import Worker
-from rxllm.tools.repeats import RepeatDetector
-from rxllm.tools.results import Answer, Decision, Deny, Rewrite, failure, result_of
+from rxllm.runtime.stage import Stage
+from rxllm.tools.context import ToolContext
+from rxllm.tools.results import Defer, failure, result_of
 from rxllm.tools.tool import Tool
 from rxllm.tools.validation import InvalidValueError
-
-NOT_STARTED = "The call was cancelled before it started, and did nothing."
-
-
-class ToolRun:
-    """One call, from the moment that the model begins to write it. Await it for its `ToolResult`."""
-
-    def __init__(self, call_id: str, name: str) -> None:
-        self.call_id, self.name = call_id, name
-        self.state: Literal["pending", "running", "done"] = "pending"
-        self.done: Promise[ToolResult] = Promise()
-
-    def __await__(self) -> Generator[Any, None, ToolResult]:
-        return self.done.__await__()
-
-    def __repr__(self) -> str:
-        return f"ToolRun({self.name}, {self.call_id}, {self.state})"
-
-    def finish(self, result: ToolResult) -> None:
-        self.state = "done"
-        self.done.settle(result)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ToolSettings:
-    max_concurrency: int = 8
-    tool_timeout: float | None = None
-    grace: float = 1
-    before_tool: Callable[[ToolCall], Decision | Awaitable[Decision]] | None = None
-    after_tool: Callable[[ToolCall, ToolResult], object] | None = None
-    allow_repeat: Callable[[ToolCall], bool | Awaitable[bool]] | None = None
-    on_call: Callable[[ToolRun], object] | None = None
-
-    def __post_init__(self) -> None:
-        check_seconds(tool_timeout=self.tool_timeout)
-        check_seconds(grace=self.grace, may_be_zero=True)
-        if self.max_concurrency < 1:
-            raise MisuseError(f"max_concurrency cannot be {self.max_concurrency}.")
-
-
-@dataclass
-class ToolMemory:
-    """What outlasts a step."""
-
-    ids: set[str] = field(default_factory=set)
-    repeats: RepeatDetector = field(default_factory=RepeatDetector)
-    sequential_threads: deque[Worker] = field(default_factory=lambda: deque(maxlen=1))  # the latest
-    repeat_error: str | None = None  # why a call was refused as a repeat
-    stream: object = None  # stands for a `run_tools` that is used without a loop
-    has_run: bool = False
-
-    def note_if_ran(self, flow: Flow, stream: object) -> None:
-        if self.has_run:
-            flow.subscription.ran_tools.add(stream)
 
 
 class Runner:
     def __init__(
         self,
+        stage: Stage[Any, Event],
         tools: Mapping[str, Tool | ToolSpec],
         settings: ToolSettings,
         memory: ToolMemory,
-        flow: Flow,
-        emit: Callable[[Event], None],
+        model: str | None,
     ) -> None:
-        self._tools, self._settings, self._memory, self._flow, self._emit = (
-            tools,
-            settings,
-            memory,
-            flow,
-            emit,
-        )
-        self._asking = asyncio.Lock()
+        self._stage, self._flow = stage, stage.flow
+        self._tools, self._settings, self._memory, self._model = tools, settings, memory, model
+        self._approver = Approver(settings, stage.flow)
         self._slots = asyncio.Semaphore(settings.max_concurrency)
         self.tasks: dict[ToolRun, asyncio.Task[None]] = {}
+        self._began: dict[ToolRun, float] = {}  # the tools that have yet to get their tool.end
+        self._durations: dict[ToolRun, float] = {}
         self._barrier: list[asyncio.Task[None]] = []  # the latest call that must run alone, if any
         self._beside: list[asyncio.Task[None]] = []  # the calls since that one
-        self._grace_over: asyncio.Future[None] = flow.loop.create_future()
+        self._grace_over: asyncio.Future[None] = stage.flow.loop.create_future()
         self._timer: asyncio.TimerHandle | None = None
         self._clean_up_seconds = max(settings.grace, 0.1)
         self.hook_error: Exception | None = None
@@ -113,7 +57,7 @@ class Runner:
         tool = self._tools.get(call.name)
         alone = isinstance(tool, Tool) and tool.sequential
         earlier = [*self._barrier, *self._beside] if alone else self._barrier
-        repeat = self._memory.repeats.check(call)
+        repeat = None if call.id in self._memory.resumed else self._memory.repeats.check(call)
         task = self.tasks[run] = self._flow.spawn(self._answer(run, call, repeat, earlier))
         task.add_done_callback(partial(self._ended, run, call))
         if alone:
@@ -137,36 +81,63 @@ class Runner:
         self._timer = self._flow.loop.call_later(2 * self._clean_up_seconds, self._give_up)
 
     def _give_up(self) -> None:
-        """Only an `after_tool` hook can still be running."""
+        """Only an `after_tool` hook, or a write to the session, can still be running."""
         for task in self.tasks.values():
             task.cancel()
+
+    def _emit(self, event: Event) -> None:
+        self._stage.guarded(lambda: self._stage.emit(event))
 
     def _ended(self, run: ToolRun, call: ToolCall, task: asyncio.Task[None]) -> None:
         del self.tasks[run]
         if not self.tasks and self._timer:
             self._timer.cancel()
-        outcome = NOT_STARTED if run.state == "pending" else "The tool ran, but its result was withheld."
         if not task.cancelled() and isinstance(error := task.exception(), Exception):
             self.hook_error = self.hook_error or error
             self.interrupt(self._settings.grace)
-        run.finish(failure(call, outcome))  # stands only if the call has no result yet
+        if run.outcome is None:
+            withheld = failure(call, "The tool ran, but its result was withheld.")
+            outcome = self._memory.not_started(call) if run.state == "pending" else withheld
+            self._memory.note(outcome)
+            self._finish(run, outcome)
+
+    def _finish(self, run: ToolRun, outcome: Outcome) -> None:
+        if run in self._began:
+            error = outcome.content if isinstance(outcome, ToolResult) and outcome.is_error else None
+            duration = self._durations.pop(run, self._flow.clock() - self._began.pop(run))
+            self._emit(ToolEnd(run.call_id, run.name, duration, error))
+        run.finish(outcome)
 
     async def _answer(
         self, run: ToolRun, call: ToolCall, repeat: str | None, earlier: list[asyncio.Task[None]]
     ) -> None:
         try:
-            result = await self._refusal(call, repeat) or await self._approve_and_run(run, call, earlier)
+            outcome = await self._refusal(call, repeat) or await self._approve_and_run(run, call, earlier)
         except InvalidValueError as error:
-            result = failure(call, f"The arguments do not fit the schema of {call.name}:\n{error}")
-        if self._settings.after_tool:
-            changed = await maybe_await(self._settings.after_tool(call, result))
-            result = result if changed is None else result_of(call, changed)
-        run.finish(result)
+            outcome = failure(call, f"The arguments do not fit the schema of {call.name}:\n{error}")
+        if self._settings.after_tool and isinstance(outcome, ToolResult):
+            changed = await maybe_await(self._settings.after_tool(call, outcome))
+            outcome = outcome if changed is None else result_of(call, changed)
+        self._memory.note(outcome)
+        try:
+            await self._commit()
+        finally:
+            self._finish(run, outcome)
         if earlier:  # whoever waits for this call also waits for those that it stood behind
             await asyncio.wait(earlier)
 
-    async def _refusal(self, call: ToolCall, repeat: str | None) -> ToolResult | None:
-        allow = self._settings.allow_repeat
+    async def _commit(self) -> bool:
+        """False if the session cannot be written. The loop reports that, once the step has ended."""
+        with suppress(StreamError):
+            if self._memory.journal:
+                await self._memory.journal.commit()
+            return True
+        return False
+
+    async def _refusal(self, call: ToolCall, repeat: str | None) -> Outcome | None:
+        allow, resumed = self._settings.allow_repeat, self._memory.resumed.get(call.id)
+        if resumed and resumed.decision is not None:
+            return self._memory.not_started(call) if isinstance(resumed.decision, Defer) else None
         if repeat and not (allow and await maybe_await(allow(call))):
             self._memory.repeat_error = repeat
             return failure(call, f"{repeat} This call was not run.")
@@ -178,81 +149,60 @@ class Runner:
 
     async def _approve_and_run(
         self, run: ToolRun, call: ToolCall, earlier: list[asyncio.Task[None]]
-    ) -> ToolResult:
-        tool, arguments = self._tools[call.name], dict(call.arguments or {})
-        if isinstance(tool, Tool):
-            arguments = tool.validator.checked(arguments)
-        # The hook sees what would really run, in a copy, so that the message stays as the model wrote it.
-        match await self._decision(replace(call, arguments=arguments)):
-            case None | True:
-                pass
-            case False:
-                return failure(call, "The call was denied.")
-            case Deny(reason):
-                return failure(call, f"The call was denied. {reason}".strip())
-            case Answer(value):
-                return result_of(call, value)
-            case Rewrite(rewritten):
-                arguments = dict(rewritten)
-            case other:
-                raise MisuseError(
-                    f"before_tool returns None, a bool, Deny, Rewrite or Answer, not {other!r}."
-                )
-        if not isinstance(tool, Tool):
-            return failure(call, f"The tool {call.name} has no function to run.")
-        keywords = tool.keywords(arguments)
+    ) -> Outcome:
+        memory, tool = self._memory, self._tools.get(call.name) or ToolSpec(call.name, "", {})
+        approved = await self._approver.judge(call, tool, memory.resumed.get(call.id))
+        if not isinstance(approved, ToolCall):
+            return approved
+        assert isinstance(tool, Tool)
+        keywords = tool.keywords(approved.arguments or {})
+        if tool.context_parameter:
+            keywords[tool.context_parameter] = ToolContext(self._settings.context, call.id)
         if earlier:
             await asyncio.wait(earlier)
         async with self._slots:
-            if self._flow.interrupt:
-                return failure(call, NOT_STARTED)
-            if tool.sequential and any(thread.busy for thread in self._memory.sequential_threads):
+            if tool.sequential and any(thread.busy for thread in memory.sequential_threads):
                 return failure(
                     call, "The call was not run, because an earlier one that timed out is still running."
                 )
-            run.state, self._memory.has_run = "running", True
+            if memory.journal and not self._flow.interrupt:
+                if approved.arguments != call.arguments:  # after a crash, it may be run again with these
+                    memory.journal.note(ToolWaiting(approved, "start"))
+                memory.journal.note(ToolStart(call.id))
+            if not await self._commit() or self._flow.interrupt:
+                return memory.not_started(call)
+            run.state, memory.has_run = "running", True
+            self._began[run] = began = self._flow.clock()
             self._emit(ToolStart(call.id))
-            return await self._supervise(run, call, tool, keywords)
+            outcome = await self._supervise(run, approved, tool, keywords)
+            self._durations[run] = self._flow.clock() - began
+            return outcome
 
-    async def _decision(self, call: ToolCall) -> object:
-        hook = self._settings.before_tool
-        if hook is None or is_async(hook):
-            return hook and await maybe_await(hook(call))
-        caller = self._flow.subscription.caller
-        async with self._asking:  # it may be waiting for a person, so off the loop and one at a time
-            if caller and caller.gets_ctrl_c:
-                decision = await caller.prompt(partial(hook, call))
-            else:
-                with closing(Worker("rxllm-hook")) as worker:
-                    decision = await worker.call(partial(hook, call))
-        return await maybe_await(decision)
-
-    async def _supervise(
-        self, run: ToolRun, call: ToolCall, tool: Tool, keywords: dict[str, Any]
-    ) -> ToolResult:
+    async def _supervise(self, run: ToolRun, call: ToolCall, tool: Tool, keywords: dict[str, Any]) -> Outcome:
         limit = self._settings.tool_timeout if tool.timeout is None else tool.timeout
-        work = asyncio.create_task(self._outcome(run, call, tool, keywords))
+        sub_agents: list[SubAgent] = []
+        work = asyncio.create_task(self._outcome(run, call, tool, keywords, sub_agents))
         try:
-            either: list[asyncio.Future[Any]] = [work, self._grace_over]
-            await asyncio.wait(either, timeout=limit, return_when=asyncio.FIRST_COMPLETED)
+            try:
+                either: list[asyncio.Future[Any]] = [work, self._grace_over]
+                await asyncio.wait(either, timeout=limit, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                cut_off = work.cancel()
+            if cut_off:  # time to clean up, but a tool that ignores cancellation does not hold the stream
+                await asyncio.wait([work], timeout=self._clean_up_seconds)
         finally:
-            cut_off = work.cancel()
-        if cut_off:  # time to clean up, but a tool that ignores cancellation does not hold the stream
-            await asyncio.wait([work], timeout=self._clean_up_seconds)
+            for sub_agent in sub_agents:
+                sub_agent.close()
         if work.done() and not work.cancelled():
             return work.result()
         what = f"timed out after {limit:g} s" if cut_off and not self._grace_over.done() else "was cancelled"
-        stopped = work.done() and is_async(tool.function)
-        effect = (
-            "It may have done part of its work."
-            if stopped
-            else "It could not be stopped, and may still finish."
-        )
-        return failure(call, f"The tool {what} while running. {effect}")
+        if work.done() and (sub_agents or is_async(tool.function)):
+            return failure(call, f"The tool {what} while running. It may have done part of its work.")
+        return failure(call, f"The tool {what} while running. It could not be stopped, and may still finish.")
 
     async def _outcome(
-        self, run: ToolRun, call: ToolCall, tool: Tool, keywords: dict[str, Any]
-    ) -> ToolResult:
+        self, run: ToolRun, call: ToolCall, tool: Tool, keywords: dict[str, Any], sub_agents: list[SubAgent]
+    ) -> Outcome:
         async def progress(value: Any) -> None:
             if run.state == "running":
                 self._emit(ToolProgress(call.id, value))
@@ -260,7 +210,18 @@ class Runner:
             await asyncio.sleep(0)  # a generator that never awaits could not be cancelled
 
         note_thread = self._memory.sequential_threads.append if tool.sequential else ignore
+        told = self._flow.downstream
         try:
-            return result_of(call, await invoke(tool.function, keywords, progress, note_thread))
+            with ExitStack() as surroundings:
+                for around in told.around_tool:
+                    surroundings.enter_context(around(told.lanes, call))
+                value = await invoke(tool.function, keywords, progress, note_thread)
+                if isinstance(value, Observable):
+                    sub_agents.append(SubAgent(call, self._memory, self._emit))
+                    return await sub_agents[0].run(value, self._stage)
+            return result_of_value(call, value)
         except (Exception, SystemExit) as error:
+            log_handled(
+                logging.WARNING, "A tool raised", error, tool=call.name, model=self._model, call_id=call.id
+            )
             return failure(call, f"{type(error).__name__}: {error}")

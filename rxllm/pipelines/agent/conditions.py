@@ -62,7 +62,9 @@ def tool_called(*names: str) -> StopCondition:
 
     def check(state: LoopState) -> str | None:
         return (
-            "tool-called" if any(each.name in names and not each.is_error for each in state.results) else None
+            "tool-called"
+            if any(each.name in names and not (each.is_error or each.denied) for each in state.results)
+            else None
         )
 
     return StopCondition(check)

@@ -97,7 +97,11 @@ def _block(part: Text | Image | File, dialect: Dialect) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     if isinstance(part, Image):
-        return {"type": "image_url", "image_url": {"url": url_of(part)}}
+        detail = (part.provider_data or {}).get("detail")
+        return {
+            "type": "image_url",
+            "image_url": {"url": url_of(part)} | ({"detail": detail} if detail else {}),
+        }
     if (text := plain_text_of(part)) is not None:
         return {"type": "text", "text": f"{part.name or 'File'}:\n\n{text}"}
     media_type = part.media_type or "" if part.data is None else media_type_of(part)

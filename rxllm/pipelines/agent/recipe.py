@@ -1,0 +1,40 @@
+"""The arguments of `pipelines.loop`, checked."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from reactivex import Observable
+
+from rxllm.catalog.model import Model
+from rxllm.operators.tool_running.state import ToolSettings
+from rxllm.pipelines.agent.compaction import Compaction
+from rxllm.pipelines.agent.conditions import LoopState, StopCondition
+from rxllm.pipelines.agent.resuming import Decisions
+from rxllm.protocol.events import Event
+from rxllm.protocol.transcript import Input, Transcript
+from rxllm.stores.session import Session
+
+EachStep = Sequence[Callable[[Observable[Event]], Observable[Event]]]
+Changes = Mapping[str, Any] | None
+PrepareStep = Callable[[LoopState], Changes | Awaitable[Changes]]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Recipe:
+    model: str | Model
+    input: Transcript
+    options: dict[str, Any]  # of `sources.chat`
+    settings: ToolSettings
+    stop_when: StopCondition
+    each_step: EachStep
+    prepare_step: PrepareStep | None
+    compaction: Compaction | None
+    session: Session | None
+    decisions: Decisions
+    inbox: Observable[Input] | None
+
+    def with_operators(self, request: Observable[Event]) -> Observable[Event]:
+        for apply in self.each_step:
+            request = apply(request)
+        return request
