@@ -24,6 +24,7 @@ from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.transport import Post
 from rxllm.tools import output_schema
 from rxllm.wires import Request, get_wire
+from rxllm.wires.memo import HistoryMemo
 from rxllm.wires.portable_schema import is_plain_object, portable_schema
 from rxllm.wires.request import OutputSchema
 from rxllm.wires.system_prompt import asking_for_json
@@ -36,7 +37,11 @@ _LISTS_THAT_ADD_UP = ("tools", "anthropic_beta")
 
 
 async def prepare(
-    endpoint: Endpoint, transcript: Transcript, options: ChatOptions, load_prices: LoadPrices = None
+    endpoint: Endpoint,
+    transcript: Transcript,
+    options: ChatOptions,
+    load_prices: LoadPrices = None,
+    memo: HistoryMemo | None = None,
 ) -> Post:
     """The HTTP request, still without its credential.
 
@@ -45,6 +50,7 @@ async def prepare(
         transcript: The conversation.
         options: The caller's options.
         load_prices: Awaited before the price list is read, which otherwise loads on this thread.
+        memo: Kept from one step of a loop to the next, so that old messages are not encoded again.
     """
     model = endpoint.model
     patch = merged(model.provider_options, options.get("provider_options") or {})
@@ -62,6 +68,7 @@ async def prepare(
         prompt_cache=_prompt_cache(options.get("prompt_cache")),
         refuses_media=tuple(kind for kind in ("image", "file") if kind in (model.refuses or ())),
         dialect=model.dialect,
+        memo=memo,
         **fitted_tools(endpoint, declared, options.get("tool_choice")),
     )
     level = _reasoning_level(options.get("reasoning"), request, model)

@@ -28,7 +28,7 @@ class WaitingCall(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=Tr
     messages: "tuple[Message, ...]" = ()  # a sub-agent's conversation so far
 
 
-class Message(Struct, Showable, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+class Message(Struct, Showable, frozen=True, dict=True, omit_defaults=True, repr_omit_defaults=True):
     """One turn of a conversation. It is immutable.
 
     `Message.system`, `user`, `assistant` and `tool` make one by hand. A model's answer also records who wrote

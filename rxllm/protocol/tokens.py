@@ -1,6 +1,8 @@
 """Token counts where the provider has not given one."""
 
 from collections.abc import Iterable
+from functools import reduce
+from itertools import accumulate
 from math import ceil
 from zlib import crc32
 
@@ -53,20 +55,29 @@ def tokens_in(characters: int) -> int:
 
 def fingerprint(messages: Iterable[Message], before: int = 0) -> int:
     """Changes when a message is edited, added or dropped, which makes later usage stale."""
-    for message in messages:
-        before = crc32(dumps((message.role, message.content, message.sections)), before)
-    return before
+    return reduce(_fingerprint_after, messages, before)
+
+
+def _fingerprint_after(before: int, message: Message) -> int:
+    """A message keeps the last result, since a conversation is checked again at each step."""
+    known: tuple[int, int] | None = message.__dict__.get("fingerprinted")
+    if known is None or known[0] != before:
+        after = crc32(dumps((message.role, message.content, message.sections)), before)
+        known = message.__dict__["fingerprinted"] = before, after
+    return known[1]
 
 
 def _last_valid_count(messages: tuple[Message, ...]) -> tuple[int, int]:
-    counted = exact = so_far = 0
-    if any(message.usage for message in messages):
-        for count, message in enumerate(messages, 1):
-            so_far = fingerprint((message,), so_far)
-            usage = message.usage
-            if usage and usage.input_tokens and not usage.estimated and message.fingerprint in (so_far, None):
-                counted, exact = count, usage.context_tokens or usage.total_tokens
-    return counted, exact
+    fingerprints: list[int] = []
+    for count in range(len(messages), 0, -1):
+        usage, noted = messages[count - 1].usage, messages[count - 1].fingerprint
+        if not usage or not usage.input_tokens or usage.estimated:
+            continue
+        if noted is not None and not fingerprints:
+            fingerprints = list(accumulate(messages[:count], _fingerprint_after, initial=0))
+        if noted is None or noted == fingerprints[count]:
+            return count, usage.context_tokens or usage.total_tokens
+    return 0, 0
 
 
 def message_characters(message: Message) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from rxllm.protocol.parts import CacheMarker
+from rxllm.protocol.parts import CacheMarker, Part, ProviderPart
 
 Block = dict[str, Any]
 
@@ -16,6 +16,12 @@ def marked(block: Block, cache: CacheMarker | None) -> Block:
     if cache:
         block[MARKER] = {"type": "ephemeral", "ttl": "1h"} if cache == "long" else {"type": "ephemeral"}
     return block
+
+
+def has_marker(part: Part) -> bool:
+    """Markers are limited for the request as a whole, so one may have to go when a later one is added."""
+    data = part.data if isinstance(part, ProviderPart) else getattr(part, "provider_data", None)
+    return bool(getattr(part, "cache", None)) or MARKER in (data or ())
 
 
 def fit_markers(blocks: list[Block], ends: Iterable[Block], prompt_cache: CacheMarker | None) -> None:

@@ -30,7 +30,9 @@ def adaptive_thinking(request: Request, drop_stale: bool) -> dict[str, Any]:
 def _began_tool_use_without_thinking(history: list[Message]) -> bool:
     """Thinking cannot be turned on between a turn's tool calls, as it would be after a change of model."""
     answers = (message for message in reversed(history) if message.role == "assistant")
-    openings = [message.content[0] for message in takewhile(lambda message: message.tool_calls, answers)]
-    return bool(openings) and not any(
-        isinstance(part, Reasoning) and (part.signature or part.encrypted_content) for part in openings
-    )
+    has_calls = False
+    for message in takewhile(lambda message: message.tool_calls, answers):
+        if isinstance(part := message.content[0], Reasoning) and (part.signature or part.encrypted_content):
+            return False
+        has_calls = True
+    return has_calls

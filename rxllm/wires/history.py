@@ -29,6 +29,7 @@ from rxllm.protocol.parts import (
     ToolCall,
     ToolResult,
 )
+from rxllm.protocol.run_state import last_answer
 from rxllm.wires.long_results import shortened
 from rxllm.wires.media import (
     NO_OUTPUT,
@@ -39,6 +40,7 @@ from rxllm.wires.media import (
     readable_only,
     url_of,
 )
+from rxllm.wires.memo import Fitted
 from rxllm.wires.request import Request
 from rxllm.wires.system_prompt import in_users_turn
 
@@ -56,6 +58,7 @@ __all__ = [
 OPENING = "(The conversation begins.)"
 FROM_ASSISTANT = "(The assistant's last turn included this.)"
 GO_ON = "(Continue from exactly where your last message stopped, without repeating any of it.)"
+NOT_RUN = "This call was left waiting, and has not run."
 RECEIVED = "(I have the tool results.)"  # for an API that wants an assistant's turn after them
 PLAIN_IDS = r"[a-zA-Z0-9_-]{1,40}"
 
@@ -93,11 +96,15 @@ def sendable(
         assert [turn.text for turn in sendable(request, "my-wire")] == ["Hello."]
         ```
     """
-    turns: list[Message] = []
-    ids = _CallIds(call_ids)
-    offered = {tool.name for tool in request.tools}
-    own = True
-    for message, results in _with_results(request):
+    messages, offered = request.transcript.messages, {tool.name for tool in request.tools}
+    settings = request.provider, request.dialect, request.tool_names, offered, request.refuses_media, call_ids
+    known = _known(request, wire, settings)
+    turns, ids, own = list(known.turns), _CallIds(call_ids, known.call_ids), True
+    last = last_answer(messages)
+    for position, message, results in _with_results(messages, len(known.messages)):
+        if position == last and request.memo:
+            fitted = Fitted(settings, messages[:position], tuple(turns), frozenset(ids.used))
+            request.memo.fitted[wire, request.model] = fitted
         answers: list[Part] = []
         if message.role == "assistant":
             own = written_by(message, request, wire)
@@ -106,7 +113,7 @@ def sendable(
                 if type(call) is ToolCall:
                     name = call.name if call.name in offered else request.tool_names.sent(call.name)
                     parts[at] = sent = _sendable_call(call, ids.fitting(call.id, own), name, own)
-                    answers.append(_result_of(call, sent, results, request))
+                    answers.append(_result_of(call, sent, results, request, message))
         else:
             # A provider part that the user wrote answers the model that spoke last.
             parts = _user_parts(message, message.wire == wire if message.wire else own)
@@ -125,6 +132,16 @@ def sendable(
     if request.refuses_prefill and turns and _is_prefill(turns[-1], request, wire):
         turns.append(Message.user(GO_ON))
     return turns
+
+
+def _known(request: Request, wire: str, settings: tuple[object, ...]) -> Fitted:
+    """The beginning that an earlier request has fitted, if this one begins the same way."""
+    known = request.memo and request.memo.fitted.get((wire, request.model))
+    if not known or known.settings != settings:
+        return Fitted()
+    messages, length = request.transcript.messages, len(known.messages)
+    goes_on = length < len(messages) and messages[length].role == "assistant"
+    return known if goes_on and messages[:length] == known.messages else Fitted()
 
 
 def _is_prefill(last: Message, request: Request, wire: str) -> bool:
@@ -171,11 +188,11 @@ def _undated(model: str) -> str:
     return re.sub(r"([-@]\d{4}-?\d\d-?\d\d|-latest)$", "", model.rpartition("/")[2].lower())
 
 
-def _with_results(request: Request) -> list[tuple[Message, _Results]]:
-    """Each turn, with the results that come before the next assistant turn, wherever they were put."""
-    turns: list[tuple[Message, _Results]] = [(Message("user"), {})]
-    results = turns[0][1]
-    for message in dropwhile(lambda message: message.role == "system", request.transcript.messages):
+def _with_results(messages: tuple[Message, ...], start: int) -> list[tuple[int, Message, _Results]]:
+    """Each turn and its position, with the results that come before the next assistant turn."""
+    turns: list[tuple[int, Message, _Results]] = [(-1, Message("user"), {})]
+    results = turns[0][2]
+    for at, message in dropwhile(lambda each: each[1].role == "system", enumerate(messages[start:], start)):
         if message.role == "assistant":
             results = {}
         only_results = message.role != "assistant"
@@ -185,7 +202,7 @@ def _with_results(request: Request) -> list[tuple[Message, _Results]]:
             else:
                 only_results = False
         if not only_results:
-            turns.append((message, results if message.role == "assistant" else {}))
+            turns.append((at, message, results if message.role == "assistant" else {}))
     return turns
 
 
@@ -273,9 +290,11 @@ def _sendable_call(call: ToolCall, id: str, name: str, own: bool) -> ToolCall:
     return ToolCall(id, name, arguments, dumps(arguments).decode(), call.error, kept, call.cache)
 
 
-def _result_of(call: ToolCall, sent: ToolCall, results: _Results, request: Request) -> ToolResult:
-    waiting = results.get(call.id)
-    result = waiting.popleft() if waiting else ToolResult("", call.error or UNKNOWN_OUTCOME, is_error=True)
+def _result_of(
+    call: ToolCall, sent: ToolCall, results: _Results, request: Request, answer: Message
+) -> ToolResult:
+    given = results.get(call.id)
+    result = given.popleft() if given else ToolResult("", _why_no_result(call, answer), is_error=True)
     content, attachments = result.content, result.attachments
     if attachments:
         content, attachments = readable_only(content, attachments, request.refuses_media)
@@ -287,17 +306,22 @@ def _result_of(call: ToolCall, sent: ToolCall, results: _Results, request: Reque
     return ToolResult(sent.id, content, sent.name, result.is_error, attachments, result.cache)
 
 
+def _why_no_result(call: ToolCall, answer: Message) -> str:
+    never_started = {each.call.id for each in answer.waiting if each.reason in ("approval", "start")}
+    return call.error or (NOT_RUN if call.id in never_started else UNKNOWN_OUTCOME)
+
+
 class _CallIds:
     """The ids of one request, in which no two calls may share one."""
 
-    def __init__(self, pattern: str) -> None:
+    def __init__(self, pattern: str, used: frozenset[str]) -> None:
         self._fits = re.compile(pattern).fullmatch
-        self._used: set[str] = set()
+        self.used = set(used)
 
     def fitting(self, id: str, own: bool) -> str:
         # A server takes back the ids that it made, whatever they look like.
         fits = bool(self._fits(id) or (own and id and not _MADE_UP_ID.fullmatch(id)))
-        while not fits or id in self._used:
-            id, fits = made_up_id(f"{id}/{len(self._used)}")[-9:], True
-        self._used.add(id)
+        while not fits or id in self.used:
+            id, fits = made_up_id(f"{id}/{len(self.used)}")[-9:], True
+        self.used.add(id)
         return id

@@ -10,6 +10,7 @@ from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.parts import CacheMarker, ToolSpec
 from rxllm.protocol.reasoning import ReasoningLevel
 from rxllm.protocol.transcript import Transcript
+from rxllm.wires.memo import HistoryMemo
 from rxllm.wires.tool_names import ToolNames, tool_names
 
 D = TypeVar("D", bound=Struct)
@@ -47,6 +48,7 @@ class Request(Struct, frozen=True, kw_only=True):
         refuses_prefill: Whether the conversation must not end in an assistant's turn.
         refuses_media: Which of "image" and "file" the model cannot read. Files of text are always read.
         dialect: How the server departs from its wire. `flags` reads it.
+        memo: What the loop's earlier requests have worked out already.
 
     Example:
         ```python
@@ -80,6 +82,7 @@ class Request(Struct, frozen=True, kw_only=True):
     refuses_prefill: bool = False
     refuses_media: tuple[str, ...] = ()
     dialect: Mapping[str, Any] = {}
+    memo: HistoryMemo | None = None
 
     @property
     def named_tool(self) -> str | None:

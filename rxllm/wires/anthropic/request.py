@@ -18,9 +18,10 @@ from rxllm.protocol.parts import (
     ToolResult,
     ToolSpec,
 )
-from rxllm.wires.cache_markers import MARKER, Block, fit_markers, marked
+from rxllm.wires.cache_markers import MARKER, Block, fit_markers, has_marker, marked
 from rxllm.wires.claude import BINDING_BETA, EAGER_ARGUMENTS_BETA, adaptive_thinking, budget_thinking
 from rxllm.wires.closed_schema import ClaudeSchemas
+from rxllm.wires.encoded_once import encoded_once
 from rxllm.wires.history import opening_alone, sendable
 from rxllm.wires.media import attachments_moved_out, base64_of, media_type_of, plain_text_of
 from rxllm.wires.request import DEFAULT_MAX_TOKENS, HttpRequest, Request, present
@@ -48,7 +49,8 @@ def encode(request: Request) -> HttpRequest:
     """The request as the Messages API takes it."""
     dialect = request.flags(Dialect)
     history = sendable(request, "anthropic", system_role=dialect.system_role) or opening_alone(request)
-    messages = _messages(history)
+    earlier, latest = encoded_once(request, "anthropic", history, _messages, _affects_others)
+    messages = _messages(latest)
     schemas = ClaudeSchemas(dialect.schema_limits) if dialect.json_schema else None
     schema = schemas.close(request.output.schema) if schemas and request.output else None
     system = [_text(part, 0) for part in system_parts(request, None if schema else request.output)]
@@ -66,7 +68,7 @@ def encode(request: Request) -> HttpRequest:
         model=request.model,
         max_tokens=request.max_tokens or DEFAULT_MAX_TOKENS + (request.reasoning_budget or 0),
         system=system[0]["text"] if is_one_string else system,
-        messages=messages,
+        messages=[*earlier, *messages],
         stream=True,
         tools=tools,
         tool_choice=_tool_choice(request.tool_choice) if tools else None,
@@ -89,6 +91,12 @@ def encode(request: Request) -> HttpRequest:
         path = f"/models/{quote(body.pop('model'), safe='@')}:streamRawPredict"
         return HttpRequest(path, {"anthropic_version": "vertex-2023-10-16", **body}, headers)
     return HttpRequest("/messages", body, {"anthropic-version": "2023-06-01", **headers})
+
+
+def _affects_others(part: Part) -> bool:
+    """Citations count the documents before them."""
+    is_document = isinstance(part, File) or (isinstance(part, ProviderPart) and "document" in part.kind)
+    return is_document or has_marker(part)
 
 
 def _tool(tool: ToolSpec, schemas: ClaudeSchemas | None, dialect: Dialect) -> Block:

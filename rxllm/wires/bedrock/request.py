@@ -12,11 +12,12 @@ from msgspec.structs import replace
 
 from rxllm.protocol.json import dumps
 from rxllm.protocol.messages import Message
-from rxllm.protocol.parts import ProviderPart, ToolCall, ToolSpec
+from rxllm.protocol.parts import File, Part, ProviderPart, ToolCall, ToolSpec
 from rxllm.wires.bedrock.content import ContentWriter, Kind, with_cache_points
-from rxllm.wires.cache_markers import MARKER, Block, fit_markers, marked
+from rxllm.wires.cache_markers import MARKER, Block, fit_markers, has_marker, marked
 from rxllm.wires.claude import BINDING_BETA, EAGER_ARGUMENTS_BETA, adaptive_thinking, budget_thinking
 from rxllm.wires.closed_schema import ClaudeSchemas
+from rxllm.wires.encoded_once import encoded_once
 from rxllm.wires.history import from_user_first, opening_alone, sendable
 from rxllm.wires.request import HttpRequest, Request, present
 from rxllm.wires.system_prompt import system_parts
@@ -56,7 +57,8 @@ def encode(request: Request) -> HttpRequest:
     writer = ContentWriter(
         dialect.result_status, dialect.reasoning_back, dialect.in_results, dialect.beside_results
     )
-    messages = writer.messages(history)
+    earlier, latest = encoded_once(request, "bedrock", history, writer.messages, _affects_others)
+    messages = writer.messages(latest)
     schemas = ClaudeSchemas("standard") if dialect.json_schema else None
     output = _output_config(request, schemas)
     prompt = system_parts(request, None if output else request.output)
@@ -64,7 +66,7 @@ def encode(request: Request) -> HttpRequest:
     tools = _tools(request, dialect, history, schemas)
     _add_cache_points(tools, system, [message["content"] for message in messages], request, dialect)
     body = present(
-        messages=messages,
+        messages=[*earlier, *messages],
         system=system,
         inferenceConfig=present(
             maxTokens=request.max_tokens,
@@ -78,6 +80,11 @@ def encode(request: Request) -> HttpRequest:
     )
     # A colon is left as it is: HTTP clients undo its escape, which would break a SigV4 signature.
     return HttpRequest(f"/model/{quote(request.model, safe=':')}/converse-stream", body)
+
+
+def _affects_others(part: Part) -> bool:
+    """No two documents may share a name."""
+    return isinstance(part, File) or has_marker(part)
 
 
 def _fitted_to_nova_at_high(request: Request) -> Request:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, ProviderPart, Text, ToolCall
+from rxllm.wires.encoded_once import encoded_once
 from rxllm.wires.fallbacks import chosen_tools, file_as_text, function_tool
 from rxllm.wires.history import opening_alone, sendable
 from rxllm.wires.media import NO_OUTPUT, url_of
@@ -27,8 +28,9 @@ def encode(request: Request) -> HttpRequest:
         strict = True
     system = system_text(request)
     messages: list[dict[str, Any]] = [{"role": "system", "content": system}] if system else []
-    for message in sendable(request, "cohere", system_role=True) or opening_alone(request):
-        messages += _messages(message)
+    history = sendable(request, "cohere", system_role=True) or opening_alone(request)
+    earlier, latest = encoded_once(request, "cohere", history, _history)
+    messages += [*earlier, *_history(latest)]
     body = present(
         model=request.model,
         messages=messages,
@@ -57,6 +59,10 @@ def _thinking(request: Request) -> dict[str, Any] | None:
     if request.reasoning == "off":
         return {"type": "disabled"}
     return request.reasoning and present(type="enabled", token_budget=request.reasoning_budget)
+
+
+def _history(turns: list[Message]) -> list[dict[str, Any]]:
+    return [item for message in turns for item in _messages(message)]
 
 
 def _messages(message: Message) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Writes a streamGenerateContent request. Gemini caches prompts unasked, so `prompt_cache` adds nothing."""
 
+from functools import partial
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -7,6 +8,7 @@ from msgspec import Struct
 
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, ProviderPart, Reasoning, Text, ToolCall, ToolResult
+from rxllm.wires.encoded_once import encoded_once
 from rxllm.wires.gemini.grounding import METADATA_KINDS
 from rxllm.wires.history import from_user_first, opening_alone, sendable, written_by
 from rxllm.wires.media import base64_of, known_media_type, media_type_of
@@ -41,8 +43,11 @@ def encode(request: Request) -> HttpRequest:
     ]
     calling = _calling(request, dialect) if functions else None
     mixes_tools = dialect.mixed_tools and bool(functions) and request.has_provider_tools
+    history = from_user_first(sendable(request, "gemini")) or opening_alone(request)
+    write = partial(_contents, request, dialect)
+    earlier, latest = encoded_once(request, "gemini", history, write)
     body = present(
-        contents=_contents(request, dialect),
+        contents=[*earlier, *write(latest)],
         systemInstruction={"parts": [{"text": system}]} if system.strip() else None,
         tools=[{"functionDeclarations": functions}] if functions else None,
         toolConfig=present(
@@ -87,7 +92,7 @@ def _thinking(request: Request, dialect: Dialect) -> dict[str, Any] | None:
     return amount if level == "off" else amount | {"includeThoughts": True}
 
 
-def _contents(request: Request, dialect: Dialect) -> list[dict[str, Any]]:
+def _contents(request: Request, dialect: Dialect, history: list[Message]) -> list[dict[str, Any]]:
     turns: list[tuple[str, list[dict[str, Any]]]] = []
 
     def add(role: str, parts: list[dict[str, Any]]) -> None:
@@ -97,7 +102,7 @@ def _contents(request: Request, dialect: Dialect) -> list[dict[str, Any]]:
             turns.append((role, parts))
 
     calls: list[ToolCall] = []
-    for message in from_user_first(sendable(request, "gemini")) or opening_alone(request):
+    for message in history:
         if message.role == "tool":
             # The turn after the calls holds their responses and nothing else.
             results = message.tool_results

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, Text, ToolCall, ToolResult
+from rxllm.wires.encoded_once import encoded_once
 from rxllm.wires.fallbacks import chosen_tools, file_as_text, function_tool
 from rxllm.wires.history import opening_alone, sendable
 from rxllm.wires.media import base64_of
@@ -24,8 +25,9 @@ def encode(request: Request) -> HttpRequest:
     """The request as Ollama takes it."""
     system = system_text(request)
     messages: list[dict[str, Any]] = [{"role": "system", "content": system}] if system else []
-    for message in sendable(request, "ollama") or opening_alone(request):
-        messages += _messages(message)
+    history = sendable(request, "ollama") or opening_alone(request)
+    earlier, latest = encoded_once(request, "ollama", history, _history)
+    messages += [*earlier, *_history(latest)]
     body = present(
         model=request.model,
         messages=messages,
@@ -55,6 +57,10 @@ def _think(request: Request, dialect: Dialect) -> bool | str | None:
     if request.reasoning == "off":
         return False
     return request.reasoning if dialect.think_levels or request.reasoning is None else True
+
+
+def _history(turns: list[Message]) -> list[dict[str, Any]]:
+    return [item for message in turns for item in _messages(message)]
 
 
 def _messages(message: Message) -> list[dict[str, Any]]:

@@ -1,10 +1,12 @@
 """Writes a Chat Completions request."""
 
+from functools import partial
 from typing import Any
 
 from rxllm.protocol.parts import ToolSpec
-from rxllm.wires.cache_markers import fit_markers, marked
+from rxllm.wires.cache_markers import fit_markers, has_marker, marked
 from rxllm.wires.closed_schema import strict_for_openai
+from rxllm.wires.encoded_once import encoded_once
 from rxllm.wires.fallbacks import chosen_tools, function_tool
 from rxllm.wires.history import from_user_first, opening_alone, sendable
 from rxllm.wires.openai_chat.dialect import Dialect, ReasoningControl
@@ -26,10 +28,13 @@ def encode(request: Request) -> HttpRequest:
     )
     if dialect.user_first:
         history = from_user_first(history) or opening_alone(request)
+    write = partial(chat_messages, [], dialect=dialect)
+    earlier, history = encoded_once(request, "openai-chat", history, write, has_marker)
     messages = chat_messages(system, history, dialect)
     tools = _tools(request, dialect)
     if dialect.cache == "cache_control":
         _fit_cache_markers(tools.get("tools", []), messages, request)
+    messages[bool(system) : bool(system)] = earlier
     body = present(
         model=request.model,
         messages=messages,

@@ -1,15 +1,18 @@
 """Writes a Responses API request. The server stores nothing, so each request carries the whole history."""
 
 import re
+from functools import partial
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from rxllm.protocol.messages import Message
-from rxllm.protocol.parts import ToolSpec
+from rxllm.protocol.parts import Part, ProviderPart, ToolSpec
 from rxllm.wires.closed_schema import strict_for_openai
+from rxllm.wires.encoded_once import encoded_once
 from rxllm.wires.history import opening_alone, sendable
 from rxllm.wires.openai_responses.input import Breakpoints, input_items
+from rxllm.wires.openai_responses.tools import needs_answer
 from rxllm.wires.request import HttpRequest, OutputSchema, Request, present
 from rxllm.wires.system_prompt import joined, system_parts
 
@@ -48,10 +51,12 @@ def encode(request: Request) -> HttpRequest:
     include = ["reasoning.encrypted_content"] if encrypted else []
     if request.logprobs is not None:
         include.append("message.output_text.logprobs")
+    write = partial(input_items, breakpoints=_breakpoints(dialect))
+    earlier, latest = encoded_once(request, "openai-responses", history, write, _awaits_answer)
     body = present(
         model=request.model,
         instructions=joined(system) or None,
-        input=input_items(history, _breakpoints(dialect)),
+        input=[*earlier, *write(latest)],
         stream=True,
         store=dialect.store,
         include=include,
@@ -71,6 +76,11 @@ def encode(request: Request) -> HttpRequest:
     if dialect.extra_sampling:
         body |= present(top_k=request.top_k, seed=request.seed, stop=list(request.stop))
     return HttpRequest("/responses", body)
+
+
+def _awaits_answer(part: Part) -> bool:
+    """Such an item is sent only if a later one answers it."""
+    return isinstance(part, ProviderPart) and needs_answer(part.data)
 
 
 def _breakpoints(dialect: Dialect) -> Breakpoints:
