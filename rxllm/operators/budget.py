@@ -1,54 +1,127 @@
-from decimal import Decimal
-from functools import partial
-from threading import Lock
+"""A cap on what streams may spend.
+
+Before a request is sent, its input is charged and room for its answer is reserved. As the answer arrives, the
+reservation turns into spending, and at the end the reported usage replaces the estimate.
+"""
+
+from collections import defaultdict
+from decimal import Decimal, InvalidOperation
+from math import inf
+from typing import Any
 
 from msgspec.structs import replace
 
 from rxllm.catalog import prices
 from rxllm.catalog.pricing import OwnRates, cost_of
-from rxllm.operators.stopping import Stopping
-from rxllm.protocol.errors import MisuseError
-from rxllm.protocol.events import Delta, Event, StepEnd, StepStart, UsageUpdate, innermost
-from rxllm.protocol.tokens import billed_usage, estimated_usage
+from rxllm.operators.limiting.limiter import Limiter, Verdict
+from rxllm.operators.limiting.metering import Metering
+from rxllm.operators.limiting.request import ZERO, Request
+from rxllm.protocol.errors import MisuseError, StreamError
+from rxllm.protocol.events import Event, StepEnd, StepStart
+from rxllm.protocol.store import LimitStore
 from rxllm.protocol.usage import Dollars, Usage
 from rxllm.protocol.usage import dollars as to_decimal
 from rxllm.runtime.flow import Stop
+from rxllm.runtime.iterables import Pulling
 from rxllm.runtime.loops import running_loop
-from rxllm.runtime.naming import in_specs
+from rxllm.runtime.naming import SPEC_OPTIONS, in_specs
 from rxllm.runtime.prices import load_prices
+from rxllm.runtime.stage import Staged
 from rxllm.runtime.stream import Operator, operator
 
-_REASON = "budget"
-_ESTIMATE_EVERY = 32  # characters of output
+_SPENT = Stop("budget")
+
+# The output tokens to reserve for a request with no `max_tokens`.
+_BEFORE_ANY_ANSWER = 32_768
+_AT_LEAST = 4096
 
 
-class Budget:
+class _Answers:
+    """The lengths, in tokens, of one model's answers so far."""
+
+    def __init__(self) -> None:
+        self.finished = self.shortest = self.longest = 0
+
+    def note(self, tokens: int, end: StepEnd | None) -> None:
+        self.longest = max(self.longest, tokens)
+        if end and end.status in ("completed", "incomplete"):
+            self.shortest = min(self.shortest, tokens) if self.finished else tokens
+            self.finished += 1
+
+    @property
+    def to_reserve(self) -> int:
+        return max(2 * self.longest, _AT_LEAST if self.finished else _BEFORE_ANY_ANSWER)
+
+    @property
+    def likely_least(self) -> int:
+        """One answer says too little about the next."""
+        return self.shortest if self.finished > 1 else 0
+
+
+class Budget(Limiter):
     """An allowance, in dollars or in tokens, that any number of streams on any threads may share.
 
-    `rates` are your own prices, as for `accumulate_cost`.
+    Args:
+        dollars: The cap in dollars.
+        tokens: The cap in tokens, input and output together. Give this or `dollars`.
+        rates: Your own prices, as for `accumulate_cost`.
+        store: Where workers share the budget. What was spent stays there for ever.
+        key: The budget's name in `store`.
+
+    Example:
+        ```python
+        from rxllm import Budget, sinks, sources
+        from rxllm import operators as ops
+
+        budget = Budget(tokens=10_000)
+        await sources.chat(sources.fake("Hello."), "Hi").pipe(ops.budget(budget), sinks.result())
+        print(budget.spent, budget.remaining)
+        ```
     """
 
+    _rank = 1
+
     def __init__(
-        self, *, dollars: Dollars | None = None, tokens: int | None = None, rates: OwnRates = None
+        self,
+        *,
+        dollars: Dollars | None = None,
+        tokens: int | None = None,
+        rates: OwnRates = None,
+        store: LimitStore | None = None,
+        key: str | None = None,
     ) -> None:
         if (dollars is None) == (tokens is None):
             raise MisuseError("A Budget is in dollars or in tokens: give one of the two.")
-        self.unit = "tokens" if dollars is None else "dollars"
-        self.limit = to_decimal((tokens if dollars is None else dollars) or 0)
+        self.unit, amount = ("tokens", tokens) if dollars is None else ("dollars", dollars)
+        try:
+            self.limit = to_decimal(amount or 0)
+        except InvalidOperation:
+            raise MisuseError(f"A Budget cannot be {amount!r} {self.unit}.") from None
         if not self.limit.is_finite() or self.limit < 0:
             raise MisuseError(f"A Budget cannot be {self.limit} {self.unit}.")
+        super().__init__(store, key, f"budget:{self.unit}")
         self.rates = rates
-        self.spent = Decimal(0)  # settled amounts, and the estimates for steps that are running
-        self._lock = Lock()
-        self._spenders: set[_Spending] = set()
+        self._answers: defaultdict[str | None, _Answers] = defaultdict(_Answers)  # by model
+
+    @property
+    def spent(self) -> Decimal:
+        """Settled amounts, and estimates for running steps. With a store, as of its last use or `refresh`."""
+        return self._counters.get("spent", ZERO)
 
     @property
     def remaining(self) -> Decimal:
-        return max(self.limit - self.spent, Decimal(0))
+        """What is not yet spent, whether or not it is reserved."""
+        return max(self.limit - self.spent, ZERO)
 
     @property
     def exhausted(self) -> bool:
+        """Whether all of it is spent."""
         return self.spent >= self.limit
+
+    async def refresh(self) -> None:
+        """Brings `spent` up to date with the other workers. Raises `StreamError` if the store fails."""
+        if self.store is not None and (failure := await self._flush()):
+            raise StreamError(failure)
 
     def __repr__(self) -> str:
         return f"Budget({self.spent} of {self.limit} {self.unit} spent)"
@@ -63,97 +136,113 @@ class Budget:
             "Give `rates` to the Budget or the Model, or count tokens."
         )
 
-    def _reserve(self, amount: Decimal) -> bool:
-        with self._lock:
-            fits = self.spent + amount < self.limit
-            if fits:
-                self.spent += amount
-        return fits
+    def _with_output(self, request: Request, tokens: int) -> Decimal:
+        return self._amount(replace(request.input, output_tokens=tokens), request.start)
 
-    def _charge(self, amount: Decimal) -> None:
-        with self._lock:
-            before, self.spent = self.exhausted, self.spent + amount
-            running = tuple(self._spenders) if self.exhausted and not before else ()
-        for spender in running:
-            spender.halt()
+    def _prepare(self, request: Request) -> None:
+        if request.state == "new":
+            request.input_amount = self._amount(request.input, request.start)
+        asked = request.start.max_tokens  # a bad one is refused later, with a clear error
+        tokens = asked if type(asked) is int and asked > 0 else self._answers[request.start.model].to_reserve
+        if tokens != request.expected_output:
+            request.expected, request.expected_output = self._with_output(request, tokens), tokens
+
+    def _judge(self, request: Request, reserved: Decimal, ahead: list[Decimal]) -> Verdict:
+        left, promised = self.limit - self.spent, sum(ahead, reserved)
+        if request.input_amount >= left:
+            return _SPENT
+        if request.expected <= max(left - promised, ZERO):
+            return 0
+        if promised:
+            return inf
+        # It runs alone on what is left, unless its answer would surely be cut.
+        least = min(self._answers[request.start.model].likely_least, request.expected_output)
+        return 0 if self._with_output(request, least) <= left else _SPENT
+
+    def _start(self, request: Request) -> None:
+        self._spend(request, request.input_amount)
+        self._cut_if_spent()
+
+    def _charge(self, request: Request, usage: Usage | None, end: StepEnd | None) -> None:
+        response_model = end.message.response_model if end else None
+        amount = self._amount(usage, request.start, response_model) if usage else ZERO
+        if usage and not request.has_ended:
+            self._answers[request.start.model].note(usage.output_tokens or 0, end)
+        if amount > request.expected:  # it has outgrown its reservation, and may go on for as long again
+            request.expected = 2 * amount
+        request.has_ended = end is not None
+        self._spend(request, amount)
+        self._cut_if_spent()
+
+    def _spend(self, request: Request, amount: Decimal) -> None:
+        self._count("spent", amount - request.charged)
+        request.charged = amount
+        self._reserve(request, request.expected - amount)
+
+    def _review(self) -> None:
+        # A stalled stream reserves nothing: its consumer may be waiting for another request on this budget.
+        for request in self._running:
+            self._reserve(request, ZERO if request.is_stalled else request.expected - request.charged)
+        self._cut_if_spent()
+
+    def _cut_if_spent(self) -> None:
+        if self.spent >= self.limit:
+            self._cut_running(_SPENT)
+
+    def _cut_running(self, stop: Stop) -> None:
+        for request in tuple(self._running):
+            if not request.has_ended:
+                request.stop(stop)
+
+
+SPEC_OPTIONS[Budget] = ("dollars", "tokens", "rates")
 
 
 @in_specs("operator", "allowance")
 def budget(allowance: Budget) -> Operator[Event, Event]:
-    """Charges the stream to a `Budget`. Once that is spent, steps end as `cancelled`, with reason "budget".
+    """Charges a stream to a `Budget`, with its retries, summaries and sub-agents.
 
-    A step is charged by estimate while it runs, and settled from its reported usage. One whose input alone
-    would not fit is refused before its request is sent.
+    A request that fits only without the others' reservations waits for them. One that does not fit at all is
+    refused before it is sent, and running steps are cut once everything is spent. Both end as `cancelled`,
+    with the reason "budget". An answer from the cache is free.
+
+    Args:
+        allowance: The budget to charge.
+
+    Example:
+        ```python
+        from rxllm import Budget, sinks, sources
+        from rxllm import operators as ops
+
+        answer = sources.chat(sources.fake("Hello."), "A prompt that is too long for this budget.")
+        end = await answer.pipe(ops.budget(Budget(tokens=5)), sinks.result())
+        assert (end.status, end.reason, end.sent) == ("cancelled", "budget", False)
+        ```
     """
     if not isinstance(allowance, Budget):
         raise MisuseError(f"budget takes Budget(dollars=...) or Budget(tokens=...), not {allowance!r}.")
     return operator(lambda: _Spending(allowance))
 
 
-class _Step:
-    """What one running step has been charged so far."""
+class _Spending(Metering):
+    follows_output = True
 
-    def __init__(self, start: StepStart) -> None:
-        self.start, self.usage = start, estimated_usage(start, None, 0)
-        self.charged = Decimal(0)
-        self.characters = self.estimated_at = 0
-
-
-class _Spending(Stopping):
     def __init__(self, allowance: Budget) -> None:
+        super().__init__(allowance)
         self._budget = allowance
-        self._steps: dict[tuple[str, ...], _Step] = {}  # by lane
 
     def begin(self) -> None:
-        allowance = self._budget
-        if allowance.unit == "dollars" and not prices.loaded() and running_loop():
+        if self._budget.unit == "dollars" and not prices.loaded() and running_loop():
             # The price must be known before the request goes out.
             self.flow.spawn(load_prices()).add_done_callback(lambda _: self.guarded(self.begin))
             return
-        allowance._spenders.add(self)
-        self.on_close(partial(allowance._spenders.discard, self))
-        if allowance.exhausted:
-            self.stop(Stop(_REASON))
+        if self._budget.exhausted and self.source and _reads_an_iterator(self.source):
+            self.stop(_SPENT)
         super().begin()
 
-    def halt(self) -> None:
-        self.stop(Stop(_REASON, gentle=not self._steps))  # tools that are running cost no tokens
 
-    def on_next(self, item: Event) -> None:
-        lane, event = innermost(item)
-        if type(event) is StepStart:
-            self.guarded(partial(self._start_step, lane, event))
-        elif type(event) is StepEnd and (step := self._steps.pop(lane, None)):
-            self._settle(step, billed_usage(step.start, event), event.message.response_model)
-            if self._budget.exhausted:
-                self.halt()
-        super().on_next(item)
-        if step := self._steps.get(lane):
-            self._estimate(step, event)
-
-    def _start_step(self, lane: tuple[str, ...], start: StepStart) -> None:
-        if start.model is None and start.purpose == "compaction":  # no request lies behind it
-            return
-        step = _Step(start)
-        amount = self._budget._amount(step.usage, start)
-        self._steps[lane] = step
-        if self._budget._reserve(amount):
-            step.charged = amount
-        else:
-            self.stop(Stop(_REASON))
-
-    def _estimate(self, step: _Step, event: Event) -> None:
-        if isinstance(event, Delta):
-            step.characters += len(event.delta)
-        elif type(event) is UsageUpdate:
-            step.usage = replace(
-                event.usage, input_tokens=event.usage.input_tokens or step.usage.input_tokens
-            )
-        if type(event) is UsageUpdate or step.characters - step.estimated_at >= _ESTIMATE_EVERY:
-            step.estimated_at = step.characters
-            self._settle(step, estimated_usage(step.start, step.usage, step.characters))
-
-    def _settle(self, step: _Step, usage: Usage | None, response_model: str | None = None) -> None:
-        amount = self._budget._amount(usage, step.start, response_model) if usage else Decimal(0)
-        change, step.charged = amount - step.charged, amount
-        self._budget._charge(change)
+def _reads_an_iterator(source: Staged[Any]) -> bool:
+    """Such a source has no gate and no cache, and its first read may send a request."""
+    while source._source is not None:
+        source = source._source
+    return isinstance(source._stage(), Pulling)

@@ -1,6 +1,6 @@
-"""What a store offers: published streams, which expire, and sessions' logs, which do not.
+"""What a store offers: published streams, sessions' logs, and the state of shared limits.
 
-Both are lists of bytes under an id. A store that cannot do its work raises `StreamError`.
+Streams and logs are both lists of bytes under an id. A store that cannot work raises `StreamError`.
 """
 
 from collections.abc import AsyncGenerator, Iterable
@@ -98,3 +98,13 @@ class SessionStore(Store, Protocol):
 
     async def delete(self, id: str) -> None:
         """Removes the log, if there is one. Raises `SessionBusyError` while it is held."""
+
+
+class LimitStore(Protocol):
+    """Keeps small values that never expire, for budgets and rate limits that workers share."""
+
+    async def swap(self, key: str, expected: bytes, new: bytes) -> tuple[bytes, float]:
+        """Atomically stores `new` if the key's value is `expected`. A key that is not there has no bytes.
+
+        Gives the value that the key has afterwards, and the store's time in seconds since 1970.
+        """

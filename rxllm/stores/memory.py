@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from functools import partial
 from threading import Lock
-from time import monotonic
+from time import monotonic, time
 from weakref import WeakValueDictionary
 
 from rxllm.protocol.errors import StreamError
@@ -24,7 +24,7 @@ _WRITES_PER_READ = 128
 
 
 class MemoryStore:
-    """Keeps published streams and sessions in one process, for any of its threads.
+    """Keeps published streams, sessions and limits in one process, for any of its threads.
 
     Args:
         expiry: Seconds that a published stream is kept after it ends. Sessions do not expire.
@@ -45,6 +45,7 @@ class MemoryStore:
         self._streams: dict[str, _Stream] = {}
         self._logs: dict[str, list[bytes]] = {}
         self._holds: WeakValueDictionary[str, _Hold] = WeakValueDictionary()
+        self._cells: dict[str, bytes] = {}
         self._ended: deque[tuple[float, str]] = deque()
         self._lock = Lock()
 
@@ -98,6 +99,12 @@ class MemoryStore:
             if id in self._holds:
                 raise SessionBusyError(id)
             self._logs.pop(id, None)
+
+    async def swap(self, key: str, expected: bytes, new: bytes) -> tuple[bytes, float]:
+        with self._lock:
+            if self._cells.get(key, b"") == expected:
+                self._cells[key] = new
+            return self._cells.get(key, b""), time()
 
     def _forget_expired(self) -> None:
         with self._lock:

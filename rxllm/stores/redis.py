@@ -47,14 +47,22 @@ _READ = f"""{_LAST_ENTRY}
 if not last then return {{}} end
 return {{writer, lease, alive and 1 or 0, redis.call('XRANGE', KEYS[1], ARGV[1], '+', 'COUNT', ARGV[2])}}
 """
+_SWAP = """
+local value = redis.call('GET', KEYS[1]) or ''
+if value == ARGV[1] and value ~= ARGV[2] then
+  value = ARGV[2]
+  redis.call('SET', KEYS[1], value)
+end
+return {value, redis.call('TIME')}
+"""
 
 _LOST = ErrorInfo("network", "Redis no longer takes this stream: its lease ran out, or its key was removed.")
 
 
 class RedisStore:
-    """Keeps published streams and sessions in Redis 6.2 or later, for workers on any number of machines.
+    """Keeps published streams, sessions and limits in Redis 6.2 or later, for workers on many machines.
 
-    Each event loop uses two connections, however many streams it carries, and all sessions share two more.
+    Each event loop uses two connections, however many streams it carries. Sessions and limits share two more.
     A write survives the death of its worker. To survive that of Redis, or a power loss, it needs Redis's
     `appendonly yes` and `appendfsync always`.
 
@@ -87,6 +95,13 @@ class RedisStore:
         self._connect = partial(redis.asyncio.Redis.from_url, url, **options | {"decode_responses": False})
         self._links: dict[asyncio.AbstractEventLoop, Link] = {}
         self._logs = RedisLogs(self._link, self._prefix + b":", lease)
+        self._address = url, options.get("db"), prefix
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RedisStore) and other._address == self._address
+
+    def __hash__(self) -> int:
+        return hash(self._address)
 
     async def create(self, id: str) -> Writer:
         writer = _Writer(self._link(), self._stream_key(id), self.lease, self.expiry)
@@ -133,6 +148,11 @@ class RedisStore:
 
     async def delete(self, id: str) -> None:
         await self._logs.delete(id)
+
+    async def swap(self, key: str, expected: bytes, new: bytes) -> tuple[bytes, float]:
+        cell = self._prefix + b":limit:" + id_to_bytes(key)
+        value, (seconds, microseconds) = await self._link().run(_SWAP, [cell], expected, new, patient=False)
+        return value, int(seconds) + int(microseconds) / 1e6
 
     def _stream_key(self, id: str) -> bytes:
         """All other keys go on with one colon after the prefix, so an id's leading colon is doubled."""

@@ -48,7 +48,7 @@ SELECT name FROM names WHERE name < ?2
 
 
 class SqliteStore:
-    """Keeps published streams and sessions in one file, which the processes of a machine may share.
+    """Keeps published streams, sessions and limits in one file, which the processes of a machine may share.
 
     A write that has returned survives a crash or `kill -9` of the process. A power loss or a crash of the
     operating system leaves the file sound, but may undo the latest writes. The file must be on a local disk.
@@ -81,6 +81,12 @@ class SqliteStore:
 
     def __repr__(self) -> str:
         return f"SqliteStore({str(self.path)!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SqliteStore) and other.path == self.path
+
+    def __hash__(self) -> int:
+        return hash(self.path)
 
     async def create(self, id: str) -> Writer:
         name = _STREAM + id_to_bytes(id)
@@ -143,6 +149,19 @@ class SqliteStore:
                 file.execute("DELETE FROM writes WHERE name = ?", [name])
 
         await self._run(delete)
+
+    async def swap(self, key: str, expected: bytes, new: bytes) -> tuple[bytes, float]:
+        name = id_to_bytes(key)
+
+        def swap(file: "SqliteFile") -> tuple[bytes, float]:
+            with file.transaction("DEFERRED" if new == expected else "IMMEDIATE"):
+                (value,) = file.row("SELECT value FROM cells WHERE key = ?", name) or (b"",)
+                if value == expected != new:
+                    file.execute("INSERT OR REPLACE INTO cells VALUES (?, ?)", [name, new])
+                    value = new
+            return value, time()
+
+        return await self._run(swap)
 
     def _run(self, job: Callable[["SqliteFile"], T]) -> asyncio.Future[T]:
         return self._thread.run(job, self._timeout)
