@@ -164,13 +164,15 @@ class Budget(Limiter):
         self._cut_if_spent()
 
     def _charge(self, request: Request, usage: Usage | None, end: StepEnd | None) -> None:
+        if request.has_ended and usage is request.usage:  # both its events and its own report tell the end
+            return
         response_model = end.message.response_model if end else None
         amount = self._amount(usage, request.start, response_model) if usage else ZERO
         if usage and not request.has_ended:
             self._answers[request.start.model].note(usage.output_tokens or 0, end)
         if amount > request.expected:  # it has outgrown its reservation, and may go on for as long again
             request.expected = 2 * amount
-        request.has_ended = end is not None
+        request.usage, request.has_ended = usage, end is not None
         self._spend(request, amount)
         self._cut_if_spent()
 

@@ -26,6 +26,8 @@ _WRITES_PER_READ = 128
 class MemoryStore:
     """Keeps published streams, sessions and limits in one process, for any of its threads.
 
+    Its methods are those of `SessionStore` and `LimitStore`, which describe them.
+
     Args:
         expiry: Seconds that a published stream is kept after it ends. Sessions do not expire.
 

@@ -66,6 +66,8 @@ class RedisStore:
     A write survives the death of its worker. To survive that of Redis, or a power loss, it needs Redis's
     `appendonly yes` and `appendfsync always`.
 
+    Its methods are those of `SessionStore` and `LimitStore`, which describe them.
+
     Args:
         url: Begins with `redis://`, `rediss://` or `unix://`. Nothing connects until the store is used.
         expiry: Seconds that a published stream is kept after it ends. Sessions do not expire.

@@ -54,6 +54,8 @@ class SqliteStore:
     operating system leaves the file sound, but may undo the latest writes. The file must be on a local disk.
     There is nothing to close: the store lets go of the file a second after its last use.
 
+    Its methods are those of `SessionStore` and `LimitStore`, which describe them.
+
     Args:
         path: The file, which is created on first use. Its folder must exist.
         expiry: Seconds that a published stream is kept after it ends. Sessions do not expire.

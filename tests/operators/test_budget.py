@@ -1,6 +1,7 @@
 import asyncio
 import dataclasses
 import itertools
+import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -349,3 +350,25 @@ async def test_a_charge_whose_reply_was_lost_counts_once():
     await (other := Budget(tokens=1000, store=store, key="team")).refresh()
     assert (len(lost), other.spent) == (1, 100)
     assert b'"workers":{}' in store._cells["budget:tokens:team"]
+
+
+FORKS = """
+import os, sys
+from rxllm import Budget, Usage, operators as ops, sinks, sources
+from tests.support.stores import open_store
+
+budget = Budget(tokens=1000, store=open_store(sys.argv[1]), key="team")
+answer = sources.chat(sources.fake(["Hi", Usage(10, 90)]), "Hi").pipe(ops.budget(budget), sinks.result())
+answer.run()
+is_parent = os.fork()
+answer.run()
+os.wait() if is_parent else os._exit(0)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+async def test_a_budget_that_is_in_use_survives_a_fork(address):
+    with worker(FORKS, address) as process:
+        assert process.wait(30) == 0
+    await (budget := Budget(tokens=1000, store=open_store(address), key="team")).refresh()
+    assert budget.spent == 300

@@ -107,6 +107,9 @@ class Limiter:
         with self._lock:
             self._prepare(request)
             request.state = "waiting"
+            is_first_in_line = not (self._tally or self._waiting)
+            if is_first_in_line and self._judge(request, self._reserved, []) == 0:
+                return self._run(request)
             self._waiting[request.number] = request
             self._advance()
 
@@ -130,7 +133,8 @@ class Limiter:
             self._waiting.pop(request.number, None)
             self._running.discard(request)
             self._reserve(request, ZERO)
-            self._advance()
+            if self._tally or self._waiting:
+                self._advance()
 
     async def _flush(self) -> ErrorInfo | None:
         """Waits for an exchange with the store that begins after this call, and gives its failure."""

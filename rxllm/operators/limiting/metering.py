@@ -46,14 +46,15 @@ class Metering(Stopping):
         self._unseen: list[Request] = []  # requests that came to the gate ahead of their events
 
     def start(self) -> None:
-        others = filter(None, map(_owner, self.flow.downstream.gates))
-        if any(self._limiter._is_same_as(other._limiter) for other in others):
-            # The stage downstream sees these requests too. A second gate would wait for the first.
-            self.on_next, self.on_completed = self.emit, self.complete  # type: ignore[method-assign]
-            self.connect()
-        else:
-            self.on_close(self._end_steps)
-            super().start()
+        self._emit_delta = self._shortcut_downstream()
+        for gate in self.flow.downstream.gates:
+            if (other := _owner(gate)) and self._limiter._is_same_as(other._limiter):
+                # The stage downstream sees these requests too. A second gate would wait for the first.
+                self.on_next, self.on_completed = self.emit, self.complete  # type: ignore[method-assign]
+                return self.connect()
+        self._offer_shortcut(self._on_delta if self.follows_output else self._emit_delta)
+        self.on_close(self._end_steps)
+        super().start()
 
     def told(self) -> Downstream:
         # With one order for all requests, no two can each hold what the other waits for.
@@ -112,8 +113,15 @@ class Metering(Stopping):
         elif step.request is None:
             self.guarded(partial(self._start_ungated, step))
         super().on_next(item)
-        if not (self.follows_output and step):
-            return
+        if step and self.follows_output:
+            self._follow(step, event)
+
+    def _on_delta(self, event: Event) -> None:
+        self._emit_delta(event)
+        if step := self._steps.get(()):
+            self._follow(step, event)
+
+    def _follow(self, step: _Step, event: Event) -> None:
         if isinstance(event, Delta):
             step.characters += len(event.delta)
             if step.characters - step.estimated_at >= _ESTIMATE_EVERY:

@@ -8,6 +8,7 @@ from typing import Literal
 from rxllm.parsing.machine import ignore
 from rxllm.protocol.events import StepStart
 from rxllm.protocol.tokens import estimated_usage
+from rxllm.protocol.usage import Usage
 from rxllm.runtime.flow import Flow, Stop
 from rxllm.runtime.loops import call_soon
 
@@ -32,6 +33,7 @@ class Request:
         self.input_amount = ZERO
         self.expected = ZERO  # the most that it should come to, input included
         self.expected_output = -1  # the tokens that `expected` was worked out for
+        self.usage: Usage | None = None  # what `charged` is for
         self.charged = ZERO
         self.reserved = ZERO  # set aside for it, on top of `charged`
         self.has_ended = False  # its end has been charged, though it may not have left yet
