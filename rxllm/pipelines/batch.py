@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Unpack
 
+from msgspec import structs
+
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
 from rxllm.catalog.options import ChatOptions
@@ -25,6 +27,7 @@ from rxllm.runtime.subscriber import forward
 from rxllm.sinks.result import result
 from rxllm.sources.chat import chat
 from rxllm.tools import as_tools
+from rxllm.tools.output import OutputError, read_output
 
 Prompts = Iterable[Input] | AsyncIterable[Input]
 ProgressOption = bool | Callable[[Progress], object] | None
@@ -121,7 +124,8 @@ class _Batch(Producer[list[StepEnd]]):
         events = chat(self._job.model, prompt, **self._job.options)
         if budget and not await self._is_cached(prompt):
             events = events.pipe(charged_to(budget))
-        return await self._end_of(events.pipe(accumulate_cost(budget.rates if budget else None)))
+        end = await self._end_of(events.pipe(accumulate_cost(budget.rates if budget else None)))
+        return _checked(end, self._job.options.get("output"))[0]
 
     async def _is_cached(self, prompt: Input) -> bool:
         """A budget judges a step before it is sent, and would refuse an answer that costs nothing."""
@@ -144,3 +148,15 @@ async def _offline(post: Post) -> Reply:
 def _unsent(what: str, cause: Exception) -> StepEnd:
     error = ErrorInfo("invalid-request", f"{what}: {type(cause).__name__}: {cause}")
     return StepEnd("failed", Message("assistant", status="failed"), error=error, sent=False)
+
+
+def _checked(end: StepEnd, output: Any) -> tuple[StepEnd, Any]:
+    """The result and its parsed output. An answer that does not fit fails, and keeps its text and cost."""
+    if output is None or end.status != "completed" or end.message.tool_calls:
+        return end, None
+    try:
+        return end, read_output(end.message, output)
+    except OutputError as misfit:
+        message = structs.replace(end.message, status="failed")
+        error = ErrorInfo("invalid-response", misfit.args[0])
+        return structs.replace(end, status="failed", message=message, error=error), None
