@@ -5,12 +5,14 @@ from rxllm.pipelines.agent.compaction import Compaction
 from rxllm.pipelines.agent.conditions import LoopState, cost_limit, step_limit, tool_called
 from rxllm.pipelines.agent.loop import loop
 from rxllm.pipelines.aio import aiostream_pipe, from_aiostream, to_aiostream
-from rxllm.pipelines.batch import batch
+from rxllm.pipelines.batch import batch, last_batch
 from rxllm.pipelines.complete import complete
 from rxllm.pipelines.pipeline import Pipeline
 from rxllm.pipelines.specs.registry import register_operator, register_sink, register_tool
+from rxllm.render.batch_results import BatchResults
 
 __all__ = [
+    "BatchResults",
     "Compaction",
     "LoopState",
     "Pipeline",
@@ -20,6 +22,7 @@ __all__ = [
     "cost_limit",
     "decode",
     "from_aiostream",
+    "last_batch",
     "loop",
     "register_operator",
     "register_sink",

@@ -10,7 +10,6 @@ from aiostream import pipe, stream
 from rxllm import MisuseError, pipelines, sinks, sources
 from rxllm import operators as ops
 from rxllm.pipelines.aio import aiostream_pipe, from_aiostream, to_aiostream
-from rxllm.pipelines.batch import batch
 from rxllm.transport.recording.format import read
 from tests.support.bodies import answer, words
 from tests.support.server import Answer
@@ -80,7 +79,7 @@ async def test_errors_cross_in_both_directions():
         from_aiostream([])
 
 
-@pytest.mark.parametrize("use", [to_aiostream, from_aiostream, aiostream_pipe, lambda _: batch("a/b", [])])
+@pytest.mark.parametrize("use", [to_aiostream, from_aiostream, aiostream_pipe])
 def test_without_the_extra_the_error_says_how_to_install_it(use, monkeypatch):
     monkeypatch.setitem(sys.modules, "aiostream", None)
     with pytest.raises(ImportError, match=r"\.\[aiostream\]"):

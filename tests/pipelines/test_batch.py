@@ -1,10 +1,13 @@
 import asyncio
+import sys
 import threading
 from decimal import Decimal
 
 import pytest
+from reactivex import operators as rx
 
 from rxllm import ErrorInfo, MisuseError, Rates, Usage, sources
+from rxllm import operators as ops
 from rxllm.operators.budget import Budget
 from rxllm.pipelines.batch import batch
 from rxllm.sources.recorded import recorded
@@ -46,7 +49,7 @@ def test_results_keep_their_order_and_a_slow_prompt_holds_up_no_other(server):
 async def test_prompts_are_taken_only_as_there_is_room(concurrency):
     seen, running = [], []
 
-    def prompts():
+    async def prompts():
         for taken in range(1, 30):
             running.append(taken - len(seen))
             yield "some words to stream " * 5
@@ -138,6 +141,8 @@ def test_tools_from_an_iterator_go_with_every_prompt(server):
         (None, {}, "not a NoneType"),
         ([], {"concurrency": 0}, "from 1 up"),
         ([], {"budget": 5}, r"Budget\(dollars"),
+        ([], {"each_step": ops.retry()}, "a list of operators"),
+        ([], {"each_step": [ops.retry]}, "Call retry"),
         ([], {"temprature": 1}, "Did you mean 'temperature'"),
     ],
 )
@@ -146,8 +151,88 @@ def test_mistakes_raise_at_once(prompts, options, message):
         batch(shouting(), prompts, **options)
 
 
-@pytest.mark.parametrize(("progress", "shown"), [(None, ""), (False, ""), (True, "2 of 2, 1 failed, ")])
+@pytest.mark.parametrize(
+    ("progress", "shown"), [(None, ""), (False, ""), (True, "auth: No.\n2 of 2, 1 failed (auth), ")]
+)
 def test_away_from_a_terminal_the_bar_shows_only_if_asked_for(progress, shown, capsys):
     batch(shouting(), ["a", "bad"], progress=progress).run()
     written = capsys.readouterr().err
     assert shown in written and bool(written) == bool(shown)
+
+
+def test_it_needs_no_aiostream(monkeypatch):
+    monkeypatch.setitem(sys.modules, "aiostream", None)
+    assert texts(batch(shouting(), iter("ab"), progress=True).run()) == ["A", "B"]
+
+
+async def test_an_iterator_that_blocks_holds_up_neither_the_answers_nor_a_stop():
+    unblocked = threading.Event()
+
+    def prompts():
+        yield "a"
+        unblocked.wait(10)
+        yield "b"
+
+    task = asyncio.ensure_future(batch(shouting(), prompts(), progress=lambda _: task.cancel()))
+    with pytest.raises(asyncio.CancelledError) as raised:
+        await task
+    unblocked.set()
+    assert texts(raised.value.partial) == ["A"]
+
+
+async def test_prompts_that_fail_at_once_leave_the_loop_its_turns():
+    seen, done_at_each_turn = [], []
+    task = asyncio.ensure_future(batch(shouting(), [None] * 200, concurrency=200, progress=seen.append))
+    while not task.done():
+        done_at_each_turn.append(len(seen))
+        await asyncio.sleep(0)
+    assert set(done_at_each_turn) == set(range(201))
+
+
+@pytest.mark.parametrize("cancellations", [1, 2])
+async def test_after_a_stop_each_result_is_at_its_prompts_position(server, cancellations):
+    def reply(request):
+        prompt = prompt_of(request)
+        return Answer(words("Half"), then="stall") if prompt == "slow" else answer(prompt.upper())
+
+    prompts, two_done = ["slow", "a", "slow", "b"], asyncio.Event()
+    job = batch(server.answer(reply).model(), prompts, progress=lambda at: at.done == 2 and two_done.set())
+    task = asyncio.ensure_future(job)
+    await two_done.wait()
+    for _ in range(cancellations):
+        task.cancel()
+        await asyncio.sleep(0)
+    with pytest.raises(asyncio.CancelledError) as raised:
+        await task
+    ends = raised.value.partial
+    assert [end.status for end in ends] == ["cancelled", "completed"] * 2
+    assert (texts(ends[1::2]), [row["prompt"] for row in ends.rows()]) == (["A", "B"], prompts)
+
+
+def test_each_step_applies_to_each_request_and_every_attempt_is_costed():
+    broken = ["Half", ErrorInfo("network", "Cut.", retryable=True)]
+    model, budget = sources.fake(broken, "Whole.", broken, "Whole.", rates=RATES), Budget(dollars=1)
+    ends = batch(model, ["a", "b"], concurrency=1, budget=budget, each_step=[ops.retry(delay=0)]).run()
+    assert texts(ends) == ["Whole.", "Whole."]
+    assert all(end.total_cost.total > end.cost.total for end in ends)
+    assert budget.spent == sum(end.total_cost.total for end in ends)
+
+
+def test_a_fallback_is_sent_each_prompt():
+    spare = sources.chat(sources.fake(lambda sent: "/".join(each.text for each in sent)), "unused")
+    ends = batch(shouting(), ["a", "bad"], system="Be brief.", each_step=[ops.fallback(spare)]).run()
+    assert texts(ends) == ["A", "Be brief./bad"]
+
+
+@pytest.mark.parametrize(("at", "kept"), [("step.start", ""), ("content.end", "A B"), ("step.end", "A B")])
+def test_an_operator_that_raises_fails_its_prompt_and_keeps_the_text_and_cost(at, kept):
+    raising = rx.map(lambda event: 1 / 0 if event.type == at else event)
+    [end] = batch(shouting(rates=RATES), ["a b"], each_step=[raising]).run()
+    assert (end.status, end.message.text, bool(end.total_cost)) == ("failed", kept, bool(kept))
+    assert "ZeroDivisionError" in end.error.message
+
+
+def test_a_progress_function_that_raises_stops_the_batch_and_loses_nothing():
+    with pytest.raises(ZeroDivisionError) as raised:
+        batch(shouting(), list("abcd"), concurrency=1, progress=lambda at: 1 / (2 - at.done)).run()
+    assert texts(raised.value.partial) == ["A", "B"]

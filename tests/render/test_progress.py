@@ -1,39 +1,57 @@
 import sys
 from decimal import Decimal
-from types import SimpleNamespace
 
-from rxllm import Cost
-from rxllm.render.progress import Progress, ProgressBar
+from rxllm import Cost, ErrorInfo, Message, StepEnd
+from rxllm.render.progress import Progress, open_bar
 
 
-def test_a_terminal_gets_one_line_that_is_redrawn_at_a_bounded_rate(capsys, monkeypatch):
+def after(*ends, total=None):
+    progress = Progress(total=total)
+    for end in ends:
+        progress = progress.after(end, 2)
+    return progress
+
+
+def ending(status, **fields):
+    return StepEnd(status, Message("assistant"), **fields)
+
+
+def failure(kind, message):
+    return ending("failed", error=ErrorInfo(kind, message))
+
+
+def test_it_says_why_prompts_went_wrong():
+    progress = after(
+        failure("auth", "First."),
+        ending("completed", sent=False),
+        failure("auth", "Second."),
+        ending("incomplete", reason="length", total_cost=Cost(total=Decimal("0.5"))),
+        ending("cancelled", reason="budget"),
+    )
+    assert str(progress) == (
+        "5 done, 1 cached, 2 failed (auth), 1 incomplete (length), 1 cancelled (budget), $0.5000, 2 s"
+    )
+    assert progress.problems[0].first_message == "First."
+
+
+def test_reasons_without_end_are_counted_together():
+    problems = after(*(ending("incomplete", reason=f"reason {n}") for n in range(100))).problems
+    assert (len(problems), str(problems[-1])) == (21, "80 incomplete (other)")
+
+
+async def test_a_terminal_gets_one_bar_and_each_kind_of_error_once_as_plain_text(capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    monkeypatch.setenv("COLUMNS", "50")
-    bar = ProgressBar(wanted=False)
-    for done, seconds in ((1, 1), (2, 1.01), (3, 2)):
-        bar.update(Progress(total=4, done=done, seconds=seconds))
-    bar.close(Progress(total=4, done=4, cached=1, cost=Cost(total=Decimal("0.5")), seconds=2))
-    assert capsys.readouterr().err.split("\r") == [
-        "",
-        "[#####               ] 1 of 4, 1 s               ",
-        "[###############     ] 3 of 4, 2 s               ",
-        "[####################] 4 of 4, 1 cached, $0.5000,\n",
-    ]
+    bar, bad = await open_bar(Progress(total=4), False), failure("auth", "No\n\x1b[2Jkey.")
+    bar.update(after(bad, total=4))
+    bar.close(after(bad, bad, total=4), stopped=True)
+    written = capsys.readouterr().err
+    assert written.count("auth: No \\x1b[2Jkey.\n") == 1
+    assert "1 of 4, 1 failed (auth), 2 s, 00:06 left" in written
+    assert written.rpartition("\r")[2].strip().split("|")[::2] == ["50%", " 2 of 4, 2 failed (auth), 2 s"]
 
 
-def test_a_notebook_gets_one_output_that_is_updated(monkeypatch):
-    import IPython
-
-    from rxllm.render.notebook import cell
-
-    frames = []
-    handle = SimpleNamespace(update=lambda bundle, raw: frames.append(bundle["text/html"]))
-    monkeypatch.setattr(IPython, "get_ipython", lambda: SimpleNamespace(kernel=True, execution_count=1))
-    monkeypatch.setattr(cell, "display", lambda *_, **__: handle)
-    bar = ProgressBar(wanted=False)
-    bar.update(Progress(done=1200))
-    bar.close(Progress(total=2, done=2))
-    assert frames == [
-        "<div>1,200 done, 0 s</div>",
-        '<div><progress value="2" max="2"></progress> 2 of 2, 0 s</div>',
-    ]
+async def test_a_log_gets_a_line_every_five_seconds(capsys):
+    bar = await open_bar(Progress(), True)
+    for seconds in range(8):
+        bar.update(Progress(done=seconds, seconds=seconds))
+    assert capsys.readouterr().err == "0 done, 0 s\n5 done, 5 s\n"
