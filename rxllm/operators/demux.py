@@ -1,3 +1,5 @@
+"""Gives each part of an answer a stream of its own."""
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -5,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from rxllm.protocol.draft import Draft
 from rxllm.protocol.events import ContentEnd, ContentStart, Delta, Event
 from rxllm.protocol.parts import Reasoning, Refusal, Text, ToolCall
-from rxllm.runtime.naming import named
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.promise import Promise
 from rxllm.runtime.replay import Log, Reader
 from rxllm.runtime.side_tasks import SideTasks
@@ -18,7 +20,21 @@ P = TypeVar("P")
 class PartStream(Stream[Delta], Generic[P]):
     """One part's delta events, from the first, whenever you subscribe.
 
-    `done` gives the finished part, or as much as had arrived if the stream ended first.
+    `done` gives the finished part, or as much as had arrived if the stream ended first. A tool call's
+    stream also has its `call_id` and `name`. `demux` makes these.
+
+    Args:
+        start: The event that began the part.
+
+    Example:
+        ```python
+        from rxllm import operators as ops
+        from rxllm import sinks, sources
+
+        parts = []
+        await sources.chat(sources.fake("Hi there."), "Hi").pipe(ops.demux(text=parts.append), sinks.result())
+        assert (await parts[0].done).text == "Hi there."
+        ```
     """
 
     def __init__(self, start: ContentStart) -> None:
@@ -37,7 +53,7 @@ class PartStream(Stream[Delta], Generic[P]):
 Handler = Callable[[PartStream[P]], object] | None
 
 
-@named
+@in_specs("operator", "text", "reasoning", "refusal", "tool_call")
 def demux(
     *,
     text: Handler[Text] = None,
@@ -48,6 +64,25 @@ def demux(
     """Passes every event on, and calls a handler with each part's own stream as the part starts.
 
     An `async def` handler runs beside the stream, which completes once all handlers have returned.
+    A spec gives each handler by the name that it has from `pipelines.register_listener`.
+
+    Args:
+        text: Called with the `PartStream` of each text part.
+        reasoning: The same, for reasoning.
+        refusal: The same, for a refusal.
+        tool_call: The same, for a tool call. Its deltas are pieces of the arguments.
+
+    Example:
+        ```python
+        from rxllm import operators as ops
+        from rxllm import sinks, sources
+
+        async def show(part):
+            async for event in part:
+                print(event.delta, end="")
+
+        await sources.chat(sources.fake("Hi there."), "Hi").pipe(ops.demux(text=show), sinks.result())
+        ```
     """
     return operator(
         lambda: _Demux({"text": text, "reasoning": reasoning, "refusal": refusal, "tool-call": tool_call})

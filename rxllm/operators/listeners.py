@@ -1,3 +1,5 @@
+"""Calls an event target's listeners as events pass."""
+
 import asyncio
 from collections import deque
 from collections.abc import Awaitable
@@ -9,17 +11,31 @@ from rxllm.operators.event_target import Listener, TextEventTarget
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.messages import Message
 from rxllm.runtime.loops import call_on
-from rxllm.runtime.naming import named
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, operator
 
 
-@named
+@in_specs("operator", "target")
 def with_event_target(target: TextEventTarget) -> Operator[Event, Event]:
     """Calls the target's listeners with each event, then passes it on.
 
     `async def` listeners are awaited in order, and the source waits for them. The first exception from a
     listener is raised once the stream has ended, with the message as its `partial` attribute.
+
+    Args:
+        target: Holds the listeners. A spec gives the name that it has from `pipelines.register_listener`.
+
+    Example:
+        ```python
+        from rxllm import TextEventTarget, sinks, sources
+        from rxllm import operators as ops
+
+        target = TextEventTarget()
+        target.on("text.delta", lambda event: print(event.delta, end=""))
+        answer = sources.chat(sources.fake("Hi there."), "Hi")
+        await answer.pipe(ops.with_event_target(target), sinks.result())
+        ```
     """
     return operator(lambda: _Dispatching(target))
 

@@ -8,7 +8,7 @@ from rxllm.pipelines.aio import aiostream_pipe, from_aiostream, to_aiostream
 from rxllm.pipelines.batch import batch, last_batch
 from rxllm.pipelines.complete import complete
 from rxllm.pipelines.pipeline import Pipeline
-from rxllm.pipelines.specs.registry import register_operator, register_sink, register_tool
+from rxllm.pipelines.specs.registry import register_listener, register_operator, register_sink, register_tool
 from rxllm.render.batch_results import BatchResults
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "from_aiostream",
     "last_batch",
     "loop",
+    "register_listener",
     "register_operator",
     "register_sink",
     "register_tool",

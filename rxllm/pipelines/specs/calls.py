@@ -1,11 +1,12 @@
 """A call as a value: a function, and its options by name. A spec is a tree of these."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import lru_cache, partial
 from inspect import Parameter, signature
-from typing import Any, Unpack, get_args, get_origin, get_type_hints
+from typing import Any, Unpack, get_args, get_origin, get_type_hints, is_typeddict
 
+from msgspec import Struct
 from reactivex import Observable
 
 from rxllm.protocol.errors import MisuseError
@@ -121,8 +122,9 @@ def item_types(function: Function) -> tuple[Any, Any]:
 
 def is_operator_type(hint: Any) -> bool:
     match get_args(hint):
-        case ([source], _) if get_origin(hint) is Callable:
-            return is_observable_type(source)
+        case ([source], result) if get_origin(hint) is Callable:
+            # A handler of `demux` takes a stream too, but gives none.
+            return is_observable_type(source) and result not in (object, None, type(None))
     return False
 
 
@@ -136,7 +138,9 @@ def item_type(hint: Any) -> Any:
 
 
 def _hints(function: Any) -> dict[str, Any]:
-    constructor = isinstance(function, type) and not getattr(function, "__annotations__", None)
+    # The options of these are their fields. Any other class's are the arguments of its `__init__`.
+    has_fields = is_dataclass(function) or is_typeddict(function) or isinstance(function, type(Struct))
+    constructor = isinstance(function, type) and not has_fields
     try:
         return get_type_hints(function.__init__ if constructor else function)
     except (NameError, TypeError):  # a name imported only for type checkers, or a callable object

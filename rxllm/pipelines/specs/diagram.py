@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rxllm.catalog.model import Model
 from rxllm.pipelines.specs import guards
 from rxllm.pipelines.specs.calls import Invocation, item_types
-from rxllm.pipelines.specs.registry import entry_of
+from rxllm.pipelines.specs.registry import entry_of, listener_name
 from rxllm.pipelines.specs.values import describe_items
 from rxllm.pipelines.specs.writer import construction_of, given_options, is_sink, name_of
 from rxllm.protocol.transcript import Transcript
@@ -89,6 +89,8 @@ def _shown(value: object) -> str:
         return str(_box("operator", value))
     if isinstance(value, Model):
         return _shown(value.name)
+    if name := listener_name(value):
+        return name
     return value.name if isinstance(value, Tool) else f"<{printable(name_of(value))}>"
 
 

@@ -9,6 +9,7 @@ from typing import Any, get_args, get_origin
 from msgspec import Struct
 
 from rxllm.catalog.model import Model
+from rxllm.operators.event_target import TextEventTarget
 from rxllm.pipelines.agent.conditions import StopCondition
 from rxllm.pipelines.specs import guards
 from rxllm.pipelines.specs.calls import (
@@ -22,7 +23,8 @@ from rxllm.pipelines.specs.calls import (
     takes_input,
 )
 from rxllm.pipelines.specs.location import SpecLocation
-from rxllm.pipelines.specs.registry import SCRIPTED, SETTINGS, TOOLS
+from rxllm.pipelines.specs.names import read_function, read_target, read_tool
+from rxllm.pipelines.specs.registry import SCRIPTED, settings_options
 from rxllm.pipelines.specs.values import alternatives, describe_items, is_scalar, kind_of, read_scalar
 from rxllm.protocol.errors import unknown_name
 from rxllm.protocol.events import Event
@@ -85,6 +87,8 @@ def _named(entry: object, what: str, known: Collection[str], location: SpecLocat
 def _call(function: Function, given: Any, location: SpecLocation) -> Invocation:
     known, title, options = parameters(function), function.__name__, {}
     later = "input" if takes_input(function) else None  # it may be given at run time
+    listed = settings_options(function)
+    allowed = SPEC_OPTIONS.get(function, known) if listed is None else listed
     for name, value, at in _spelled_out(function, given, location):
         if name in guards.CONNECTION or (name == "wire" and "model" in known):
             raise at.error(guards.USE_A_NAMED_MODEL)
@@ -92,7 +96,7 @@ def _call(function: Function, given: Any, location: SpecLocation) -> Invocation:
             raise at.error(f"This is not an option of {title}: {_TO_THE_TOP}.")
         if name not in known:
             raise at.error(unknown_name(f"{title} option", name, known.keys() - guards.CONNECTION), name)
-        if name not in SPEC_OPTIONS.get(function, known) and value is not None:
+        if name not in allowed and value is not None:
             raise at.error(_NOT_DATA)
         annotation = known[name].annotation
         if annotation is Any and function.__module__.startswith("rxllm."):
@@ -145,15 +149,18 @@ def _value(value: Any, annotation: Any, location: SpecLocation) -> Any:
             return reader(value, location)
     elif record and isinstance(value, dict) and not (mapping and _holds_mappings(value)):
         call = _call(record, value, location)
-        return call if record in SETTINGS else call.make()  # a Budget is made anew for each run
+        # An object such as a Budget has state, so it is made anew for each run.
+        return call.make() if settings_options(record) is None else call
     if mapping and isinstance(value, dict):
         return {key: _value(item, _element(mapping), location / key) for key, item in value.items()}
     if scalars := [each for each in options if is_scalar(each)]:
         return read_scalar(value, scalars, location)
     if listing:
         return [_value(value, _element(listing), location)]
+    if any((get_origin(each) or each) is Callable for each in options) and not (record or mapping):
+        return read_function(value, location)
     if record or mapping:
-        fields = f" of {', '.join(parameters(record))}" if record else ""
+        fields = f" of {', '.join(settings_options(record) or parameters(record))}" if record else ""
         raise location.error(f"Expected a mapping{fields}, not {kind_of(value)}.")
     raise location.error(_NOT_DATA)
 
@@ -164,7 +171,8 @@ def _is_a(option: Any, base: type) -> bool:
 
 
 def _is_settings(option: Any) -> bool:
-    return option in SETTINGS or (_is_a(option, Struct) and option not in get_args(Event))
+    is_plain_struct = _is_a(option, Struct) and option not in get_args(Event)
+    return is_plain_struct or settings_options(option) is not None
 
 
 def _element(option: Any) -> Any:
@@ -190,7 +198,8 @@ def _reader(option: Any, value: object) -> Callable[[Any, SpecLocation], Any] | 
         return None  # plain text will do for these
     readers = {
         Model: _model,
-        Tool: _tool,
+        Tool: read_tool,
+        TextEventTarget: read_target,
         PathLike: _path,
         StopCondition: _condition,
         Reasoning: _scripted,  # it occurs only among the items of a script
@@ -225,13 +234,6 @@ def _input(value: Any, location: SpecLocation) -> Any:
     with location.blamed():
         normalize(value)
     return value
-
-
-def _tool(value: Any, location: SpecLocation) -> Tool:
-    if isinstance(value, str) and value in TOOLS:
-        return TOOLS[value]
-    why = unknown_name("tool", value, TOOLS) if TOOLS else f"Unknown tool {value!r}."
-    raise location.error(f"{why} A tool gets its name from pipelines.register_tool.", value)
 
 
 def _path(value: Any, location: SpecLocation) -> guards.LocalPath:

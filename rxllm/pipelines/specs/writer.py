@@ -15,14 +15,17 @@ from reactivex import Observable
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
 from rxllm.operators.budget import Budget
+from rxllm.operators.demux import demux
+from rxllm.operators.event_target import TextEventTarget
 from rxllm.pipelines.specs import guards
 from rxllm.pipelines.specs.calls import Invocation, parameters
 from rxllm.pipelines.specs.location import SpecLocation
 from rxllm.pipelines.specs.reader import VERSION
-from rxllm.pipelines.specs.registry import SCRIPTED, SETTINGS, TOOLS, entry_of
+from rxllm.pipelines.specs.registry import SCRIPTED, TOOLS, entry_of, listener_name, settings_options
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import Text, ToolCall
 from rxllm.protocol.transcript import Transcript
+from rxllm.runtime.naming import SPEC_OPTIONS, unnamed
 
 
 def is_sink(part: object) -> bool:
@@ -94,11 +97,14 @@ def _is_default(value: object, default: object) -> bool:
 
 def construction_of(value: object) -> Invocation | None:
     """The call that would make a value of one of our settings classes."""
-    if isinstance(value, Budget):
-        return Invocation(Budget, {value.unit: value.limit, "rates": value.rates})
-    if isinstance(value, (Struct, *SETTINGS)):
-        kind: Any = type(value)
-        return Invocation(kind, {name: getattr(value, name) for name in parameters(kind)})
+    kind: Any = type(value)
+    if isinstance(value, Struct) or settings_options(kind) is not None:
+        # A Budget keeps its `dollars` or `tokens` as a unit and a limit.
+        limit = (
+            {"dollars": None, "tokens": None, value.unit: value.limit} if isinstance(value, Budget) else {}
+        )
+        kept = {name: getattr(value, name) for name in parameters(kind) if name not in limit}
+        return Invocation(kind, limit | kept)
     return value if isinstance(value, Invocation) and isinstance(value.function, type) else None
 
 
@@ -141,9 +147,8 @@ def _data(value: Any, location: SpecLocation) -> Any:
     if construction := construction_of(value):
         options = _options(construction, location)
         return next(({name: options} for name, kind in SCRIPTED.items() if kind is type(value)), options)
-    for name, tool in TOOLS.items():
-        if value is tool or value is tool.function:
-            return name
+    if name := _registered_name(value, location):
+        return name
     if isinstance(value, Observable) or ((call := Invocation.of(value)) and entry_of(call.function)):
         return write_entry(value, location)
     if isinstance(value, Model):
@@ -154,7 +159,16 @@ def _data(value: Any, location: SpecLocation) -> Any:
         else f"a Python {type(value).__name__}"
     )
     fix = "register_tool" if "tools" in location.keys else "register_operator, in an operator of your own"
+    if isinstance(value, TextEventTarget) or location.keys[-1] in SPEC_OPTIONS[unnamed(demux)]:
+        fix = "register_listener"
     raise location.error(f"This is {what}, which cannot be dumped. Give it a name with pipelines.{fix}.")
+
+
+def _registered_name(value: object, location: SpecLocation) -> str | None:
+    as_tool = next((name for name, tool in TOOLS.items() if value is tool or value is tool.function), None)
+    if "tools" in location.keys:
+        return as_tool
+    return listener_name(value) or as_tool
 
 
 def _content(value: Message | Text | ToolCall, location: SpecLocation) -> Any:
