@@ -17,12 +17,21 @@ from rxllm.sinks.display import display
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Adds the arguments of `rxllm run` to its parser."""
     parser.add_argument("spec", help="a .yaml, .yml or .toml file")
     parser.add_argument("prompt", nargs="*", help="replaces the spec's input; piped text is added after it")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="fills {NAME} in the spec's input and system; a VALUE of - is read from standard input",
+    )
     parser.add_argument("--check", action="store_true", help="check the spec and draw it, but do not run it")
 
 
 def run(options: Namespace) -> int:
+    """Runs the spec with the parsed arguments, and returns the exit status."""
     pipeline = Pipeline.from_file(options.spec)
     if options.check:
         _print(str(pipeline))
@@ -30,7 +39,8 @@ def run(options: Namespace) -> int:
     if not pipeline.has_source:
         raise MisuseError(f'{options.spec} has no "source", so there is nothing to run.')
     pipeline = pipeline.with_default_sink(display)
-    value = pipeline.run(_prompt(options.prompt, pipeline.needs_input))
+    values = _values(options.set)
+    value = pipeline.run(_prompt(options.prompt, pipeline.needs_input), **values)
     if pipeline.sink_name not in ("terminal", "display"):
         _print(_as_text(value))
     for end in value.values() if isinstance(value, dict) else [value]:
@@ -39,11 +49,31 @@ def run(options: Namespace) -> int:
     return 0
 
 
+def _values(settings: list[str]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not equals or not name.isidentifier():
+            raise MisuseError(f"--set takes NAME=VALUE, not {setting!r}.")
+        if name in values:
+            raise MisuseError(f"--set gives {name} twice. Keep one.")
+        if name == "input":
+            raise MisuseError("A placeholder cannot be named input. Rename it.")
+        values[name] = _standard_input() if value == "-" else value
+        if value == "-" and not values[name].strip():
+            raise MisuseError(f"Standard input has no text for {name}.")
+    return values
+
+
+def _standard_input() -> str:
+    return sys.stdin.buffer.read().decode("utf-8-sig")
+
+
 def _prompt(words: list[str], needed: bool) -> str | None:
     """A spec that has its own input does not wait on a standard input that nobody asked it to read."""
     typed = " ".join(word for word in words if word != "-")
     reads = "-" in words or (bool(typed or needed) and not sys.stdin.isatty())
-    piped = sys.stdin.buffer.read().decode("utf-8-sig") if reads else ""
+    piped = _standard_input() if reads else ""
     prompt = "\n\n".join(text for text in (typed, piped) if text.strip())
     if not prompt and (words or needed):
         raise MisuseError("The prompt is empty. Give it as an argument or on standard input.")

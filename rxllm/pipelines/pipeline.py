@@ -11,6 +11,7 @@ from rxllm.pipelines.specs import diagram, text
 from rxllm.pipelines.specs.calls import Invocation, chosen_input, item_types, made, prompted, within
 from rxllm.pipelines.specs.entries import check_fit
 from rxllm.pipelines.specs.location import SpecError, SpecLocation
+from rxllm.pipelines.specs.placeholders import Filler, how_to_make_text
 from rxllm.pipelines.specs.reader import read_spec
 from rxllm.pipelines.specs.registry import entry_of
 from rxllm.pipelines.specs.writer import is_sink, name_of, write_entry, write_spec
@@ -38,8 +39,20 @@ _PARSERS = {".yaml": text.parse_yaml, ".yml": text.parse_yaml, ".toml": text.par
 class Pipeline(Generic[In, Out]):
     """Operators, and perhaps a sink, to use inside `pipe`. It is immutable, and `first | second` joins two.
 
-    With a `source` it runs by itself. That is an observable, or a function from the input to one, such as
-    `partial(sources.chat, model)`.
+    Args:
+        *operators: Ours, RxPY's, or other pipelines.
+        source: With one, the pipeline runs by itself. It is an observable, or a function from the input to
+            one, such as `partial(sources.chat, model)`.
+
+    Example:
+        ```python
+        from rxllm import operators as ops
+        from rxllm import sinks, sources
+        from rxllm.pipelines import Pipeline
+
+        answering = Pipeline(ops.retry(3), sinks.final_message())
+        message = await sources.chat(sources.fake("Hi."), "Hello.").pipe(answering)
+        ```
     """
 
     @overload
@@ -112,20 +125,68 @@ class Pipeline(Generic[In, Out]):
 
     @staticmethod
     def from_dict(spec: Mapping[str, Any]) -> "Pipeline[Any, Any]":
-        """Loads a spec. A mistake in it raises `SpecError`."""
-        return _loaded(spec, SpecLocation())
+        """Loads a spec. A mistake in it raises `SpecError`.
+
+        Args:
+            spec: A mapping of `source`, `operators` and `sink`. docs/pipelines.md gives the format.
+
+        Example:
+            ```python
+            from rxllm.pipelines import Pipeline
+
+            steady = Pipeline.from_dict({"operators": [{"retry": 3}]})
+            ```
+        """
+        return loaded(spec, SpecLocation())
 
     @staticmethod
     def from_yaml(spec: str) -> "Pipeline[Any, Any]":
-        return _loaded(*text.parse_yaml(spec, SpecLocation()))
+        """Loads a spec from YAML.
+
+        Args:
+            spec: The text.
+
+        Example:
+            ```python
+            from rxllm.pipelines import Pipeline
+
+            steady = Pipeline.from_yaml("operators: [{retry: 3}]")
+            ```
+        """
+        return loaded(*text.parse_yaml(spec, SpecLocation()))
 
     @staticmethod
     def from_toml(spec: str) -> "Pipeline[Any, Any]":
-        return _loaded(*text.parse_toml(spec, SpecLocation()))
+        """Loads a spec from TOML.
+
+        Args:
+            spec: The text.
+
+        Example:
+            ```python
+            from rxllm.pipelines import Pipeline
+
+            steady = Pipeline.from_toml("operators = [{retry = 3}]")
+            ```
+        """
+        return loaded(*text.parse_toml(spec, SpecLocation()))
 
     @staticmethod
     def from_file(path: str | PathLike[str]) -> "Pipeline[Any, Any]":
-        """Loads a .yaml, .yml or .toml file. Paths in it are relative to its folder."""
+        """Loads a spec from a file. Paths in it are relative to its folder.
+
+        Args:
+            path: A .yaml, .yml or .toml file.
+
+        Example:
+            ```python
+            from rxllm.pipelines import Pipeline
+
+            with open("steady.yaml", "w") as file:
+                file.write("operators: [{retry: 3}]")
+            steady = Pipeline.from_file("steady.yaml")
+            ```
+        """
         path = Path(path)
         location = SpecLocation(str(path), path.absolute().parent)
         if (parse := _PARSERS.get(path.suffix.lower())) is None:
@@ -135,7 +196,7 @@ class Pipeline(Generic[In, Out]):
                 spec = file.read(text.MAX_SIZE + 1)
         except UnicodeError:
             raise location.error("This file is not UTF-8. Save it as UTF-8.") from None
-        return _loaded(*parse(spec, location))
+        return loaded(*parse(spec, location))
 
     def to_dict(self) -> dict[str, Any]:
         """A spec that loads to an equal pipeline. A callback in it raises `SpecError`."""
@@ -144,13 +205,16 @@ class Pipeline(Generic[In, Out]):
         return spec
 
     def to_yaml(self) -> str:
+        """`to_dict`, as YAML."""
         return text.write_yaml(self.to_dict())
 
     def to_toml(self) -> str:
+        """`to_dict`, as TOML."""
         return text.write_toml(self.to_dict())
 
     @property
     def has_source(self) -> bool:
+        """Whether it can run by itself."""
         return self._source is not None
 
     @property
@@ -161,6 +225,7 @@ class Pipeline(Generic[In, Out]):
 
     @property
     def sink_name(self) -> str | None:
+        """The name of its sink, if it has one."""
         return next((name_of(part) for part in self._operators if is_sink(part)), None)
 
     def with_default_sink(self, sink: Callable[[], _Op[Any, Any]]) -> "Pipeline[In, Any]":
@@ -172,11 +237,33 @@ class Pipeline(Generic[In, Out]):
             check_fit(last, item_types(ending.function)[0], ending.name, SpecLocation() / "sink")
         return Pipeline(self, ending)
 
-    def stream(self, input: Input | None = None) -> Stream[Out]:
-        """The source piped through the rest. `input` replaces the source's own, and that of its fallbacks."""
+    def stream(self, /, input: Input | None = None, **values: object) -> Stream[Out]:
+        """The source piped through the rest, to await, iterate or pipe further.
+
+        Args:
+            input: Replaces the input of the source, and that of its fallbacks.
+            **values: Fill each `{name}` in an `input` or `system`, as text. With none, braces are plain text.
+
+        Example:
+            ```python
+            from rxllm.pipelines import Pipeline
+
+            chat = {"model": {"fake": "Yes."}, "input": "Is it raining in {city}?"}
+            pipeline = Pipeline.from_dict({"source": {"chat": chat}, "sink": "final_message"})
+            message = await pipeline.stream(city="Oslo")
+            ```
+        """
         source = self._source
         if source is None:
             raise MisuseError("This pipeline has no source. Give it one, or use it as source.pipe(pipeline).")
+        if input is not None and _has_input_placeholder(source):
+            raise MisuseError("An input replaces the pipeline's own, and does not fill {input}. Rename that.")
+        if values:
+            filler = Filler(values, from_notebook=False, replaces_input=input is not None)
+            source, *operators = filler.filled(parts_of(self))
+            return Pipeline(*operators, source=source).stream(input)
+        if hasattr(input, "columns"):  # it would be read as its column names
+            raise MisuseError(f"An input is text or messages, not a table. {how_to_make_text('df', input)}")
         if not isinstance(input, str | None):
             input = normalize(input)  # several sources may read it, and an iterator can be read but once
         if input is not None and any(isinstance(each, Stream) for each in within([source, self._operators])):
@@ -191,9 +278,23 @@ class Pipeline(Generic[In, Out]):
             raise MisuseError(f"This pipeline's source, {name_of(source)}, takes no input.")
         return self._applied(made(source, input, _first(inputs)), input, _first(inputs))
 
-    def run(self, input: Input | None = None) -> Out:
-        """Blocks until the last value. `await pipeline` and `await pipeline.stream(input)` do not block."""
-        return self.stream(input).run()
+    def run(self, /, input: Input | None = None, **values: object) -> Out:
+        """Blocks until the last value. `await pipeline` and `await pipeline.stream(...)` do not block.
+
+        Args:
+            input: Replaces the input of the source, and that of its fallbacks.
+            **values: Fill each `{name}` in an `input` or `system`, as text. With none, braces are plain text.
+
+        Example:
+            ```python
+            from rxllm.pipelines import Pipeline
+
+            chat = {"model": {"fake": "Yes."}, "input": "Is it raining in {city}?"}
+            pipeline = Pipeline.from_dict({"source": {"chat": chat}, "sink": "final_message"})
+            assert pipeline.run(city="Oslo").text == "Yes."
+            ```
+        """
+        return self.stream(input, **values).run()
 
     def __await__(self) -> Generator[Any, None, Out]:
         return self.stream().__await__()
@@ -238,10 +339,20 @@ class Pipeline(Generic[In, Out]):
         return diagram.boxes(self._source, self._operators)
 
 
-def _loaded(spec: object, location: SpecLocation) -> Pipeline[Any, Any]:
+def loaded(spec: object, location: SpecLocation) -> Pipeline[Any, Any]:
+    """The pipeline that the data of a spec describes."""
     calls: tuple[Any, list[Any]] = read_spec(spec, location)  # each is made anew for each run
     source, operators = calls
     return Pipeline(*operators, source=source)
+
+
+def parts_of(pipeline: Pipeline[Any, Any]) -> list[Any]:
+    """The source, or `None`, and then the operators."""
+    return [pipeline._source, *pipeline._operators]
+
+
+def _has_input_placeholder(source: object) -> bool:
+    return any(isinstance(own, str) and "{input}" in own for own in _inputs(source))
 
 
 def _inputs(source: object) -> list[Input | None]:

@@ -9,6 +9,7 @@ from rxllm.cli import run as command
 
 ECHO = "source: {chat: {model: fake/echo}}\n"
 WITH_INPUT = "source: {chat: {model: fake/echo, input: own}}\n"
+TEMPLATE = "source: {chat: {model: fake/echo, input: '{a}, {b}'}}\n"
 
 
 @pytest.fixture
@@ -32,6 +33,8 @@ def run(tmp_path, monkeypatch, capsys):
         (WITH_INPUT, [], "not read", "<own>\n"),
         (WITH_INPUT, ["two", "words"], "", "<two words>\n"),
         (WITH_INPUT, ["-"], "piped", "<piped>\n"),
+        (TEMPLATE, [], "", "<{a}, {b}>\n"),
+        (TEMPLATE, ["--set", "a=1=2", "--set", "b=-"], "piped", "<1=2, piped>\n"),
         (ECHO, [], "piped", "<piped>\n"),
         (ECHO, ["typed"], "piped", "<typed\n\npiped>\n"),
         (ECHO + "sink: terminal", ["once"], "", "<once>\n"),
@@ -68,3 +71,18 @@ def test_check_draws_the_pipeline(run):
 def test_mistakes(run, spec, says):
     with pytest.raises(MisuseError, match=says):
         run(spec)
+
+
+@pytest.mark.parametrize(
+    ("settings", "says"),
+    [
+        (["a"], "NAME=VALUE"),
+        (["a=1", "a=2"], "twice"),
+        (["input=1"], "cannot be named input"),
+        (["a=-"], "no text for a"),
+        (["a=1"], r"no value for \{b\}"),
+    ],
+)
+def test_mistakes_in_values(run, settings, says):
+    with pytest.raises(MisuseError, match=says):
+        run(TEMPLATE, *(f"--set={setting}" for setting in settings))

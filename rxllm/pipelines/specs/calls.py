@@ -20,6 +20,7 @@ Function = Callable[..., Any]
 class Invocation:
     function: Function
     options: Mapping[str, Any]
+    is_sink: bool = False  # whether a spec named it under `sink`
 
     @property
     def name(self) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from os import PathLike, fspath
 from typing import Any, get_args, get_origin
@@ -23,7 +24,7 @@ from rxllm.pipelines.specs.calls import (
     takes_input,
 )
 from rxllm.pipelines.specs.location import SpecLocation
-from rxllm.pipelines.specs.names import read_function, read_target, read_tool
+from rxllm.pipelines.specs.names import entries_for, read_function, read_target, read_tool
 from rxllm.pipelines.specs.registry import SCRIPTED, settings_options
 from rxllm.pipelines.specs.values import alternatives, describe_items, is_scalar, kind_of, read_scalar
 from rxllm.protocol.errors import unknown_name
@@ -44,11 +45,15 @@ _TO_THE_TOP = "move it to the top level (in TOML, above the first [table])"
 
 
 def read_entry(entry: object, role: Role, location: SpecLocation) -> Invocation:
-    name, options = _named(entry, role, FUNCTIONS[role], location)
-    return _call(FUNCTIONS[role][name], options, location.inside(name))
+    """The call that an entry stands for, with its options checked."""
+    known = entries_for(role, location)
+    name, options = _named(entry, role, known, location)
+    call = _call(known[name], options, location.inside(name), makes_operator=role in ("operator", "sink"))
+    return replace(call, is_sink=role == "sink")
 
 
 def misplaced(name: str) -> str | None:
+    """Says where a name belongs, if it is known in another role."""
     roles = (role for role, functions in FUNCTIONS.items() if name in functions)
     return next((f'{name} belongs under "{_HOMES.get(role, role)}".' for role in roles), None)
 
@@ -84,7 +89,7 @@ def _named(entry: object, what: str, known: Collection[str], location: SpecLocat
     return name, mapping[name]
 
 
-def _call(function: Function, given: Any, location: SpecLocation) -> Invocation:
+def _call(function: Function, given: Any, location: SpecLocation, makes_operator: bool = False) -> Invocation:
     known, title, options = parameters(function), function.__name__, {}
     later = "input" if takes_input(function) else None  # it may be given at run time
     listed = settings_options(function)
@@ -94,6 +99,8 @@ def _call(function: Function, given: Any, location: SpecLocation) -> Invocation:
             raise at.error(guards.USE_A_NAMED_MODEL)
         if name in SECTIONS and name not in known:
             raise at.error(f"This is not an option of {title}: {_TO_THE_TOP}.")
+        if name not in known and title == "chat" and name in SPEC_OPTIONS[FUNCTIONS["source"]["loop"]]:
+            raise at.error('This is an option of loop. Write "loop" in place of "chat".')
         if name not in known:
             raise at.error(unknown_name(f"{title} option", name, known.keys() - guards.CONNECTION), name)
         if name not in allowed and value is not None:
@@ -109,7 +116,9 @@ def _call(function: Function, given: Any, location: SpecLocation) -> Invocation:
     call = Invocation(function, options)
     if location.tries_calls:
         with location.blamed():
-            call.make(fallback="")  # so that its own checks speak now. Sources are cold: nothing is sent.
+            made = call.make(fallback="")  # so that its own checks run now. Nothing is sent.
+        if makes_operator and not callable(made):
+            raise location.error(f"{title} must return an operator, not a {type(made).__name__}.")
     return call
 
 
@@ -231,6 +240,8 @@ def _model(value: Any, location: SpecLocation) -> Any:
 def _input(value: Any, location: SpecLocation) -> Any:
     if not isinstance(value, list | dict):
         return read_scalar(value, [str], location)
+    if isinstance(value, dict) and len(value) == 1 and None in value.values():
+        raise location.error(f'YAML reads this as a mapping. Put it in quotes: "{{{next(iter(value))}}}".')
     with location.blamed():
         normalize(value)
     return value

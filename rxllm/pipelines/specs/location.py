@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from rxllm.protocol.errors import MisuseError, RxllmError
 
@@ -36,6 +37,7 @@ class SpecLocation:
     file: str | None = None
     folder: Path = field(default_factory=Path.cwd)  # where the spec's own paths start
     tries_calls: bool = True  # off for a spec that is only being written: its files may be elsewhere
+    variables: Mapping[str, Any] | None = None  # a notebook's, if the spec is one of its cells
     lines: Mapping[Keys, int] = field(default_factory=dict)
     keys: Keys = ()
     path: str = ""

@@ -19,6 +19,7 @@ MAX_DEPTH = 40
 # YAML 1.2's words and decimal numbers. By PyYAML's 1.1 rules, `off` is false, 010 is 8 and 1e-3 is text.
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None, ".inf": inf, "-.inf": -inf}
 _NUMBER = re.compile(r"[-+]?([0-9][0-9_]{0,99}(?<!_)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?\Z")
+_PROMPTS = ("input", "system", "content", "text", "instructions")
 _CURLY_QUOTED = re.compile("[\u2018\u201c\u201e].*[\u2019\u201c\u201d]\\Z", re.DOTALL)
 
 
@@ -130,7 +131,7 @@ def parse_yaml(text: str, location: SpecLocation) -> tuple[Any, SpecLocation]:
             why += ' Check the indentation, and put text that holds ": " in quotes.'
             written += _line(text, line - 1)  # a key there that was read as text runs on into this line
         elif "block end" in why:
-            why += " Check the indentation and the quotes."
+            why += " Check the indentation and the quotes. Text that starts with { goes in quotes."
         raise on_line(location, line).error(why, written) from None
     except yaml.reader.ReaderError as error:
         at = on_line(location, text.count("\n", 0, error.position) + 1)
@@ -161,7 +162,13 @@ class _Document:
         _check_size(self._room, location)
         if isinstance(node.value, str):
             self._count_text(node.value, location)
-            return node.value if node.is_quoted else _unquoted(node.value, location)
+            value = node.value if node.is_quoted else _unquoted(node.value, location)
+            if isinstance(value, str | None) and _may_cut_a_prompt(node.comment, location):
+                raise location.error(
+                    f"YAML takes {node.comment.strip()!r} for a comment, so it would not be sent. "
+                    "Put the text in quotes, or the comment on a line of its own."
+                )
+            return value
         if isinstance(node.value, list):
             return [self._value(item, location / at) for at, item in enumerate(node.value)]
         mapping = {}
@@ -176,6 +183,18 @@ class _Document:
         self._characters += len(text)
         if self._characters > MAX_SIZE:
             raise replace(location, path="").error("A spec is at most 1 MiB, with its aliases written out.")
+
+
+def _may_cut_a_prompt(comment: str, location: SpecLocation) -> bool:
+    """Whether what YAML reads as a comment may be the rest of a sentence, as in "issue #12"."""
+    if (
+        not comment
+        or next((key for key in reversed(location.keys) if isinstance(key, str)), "") not in _PROMPTS
+    ):
+        return False
+    if location.variables is not None:  # in a cell, a comment must stand apart from the text
+        return not re.match(r"(\s{2,}|\t)#(?!\d)", comment)
+    return bool(re.match(r" #[^\s#]|\s+#\d", comment))
 
 
 def _without_definitions(root: Node) -> Node:

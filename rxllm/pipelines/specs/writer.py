@@ -33,7 +33,7 @@ def is_sink(part: object) -> bool:
     if call is None:
         return False
     entry = entry_of(call.function)
-    return (
+    return call.is_sink or (
         entry[0] == "sink"
         if entry
         else str(getattr(call.function, "__module__", "")).startswith("rxllm.sinks.")

@@ -3,6 +3,7 @@
 An alias is one more reference to its anchor's node, so the tree is small however large its expansion is.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +12,7 @@ from rxllm.pipelines.specs.location import SpecLocation
 
 # Every value's location repeats the keys above it, so a long key that is repeated would cost far too much.
 _MAX_ALIASED_KEY = 1024
+_COMMENT = re.compile(r"[ \t]+#[^\r\n]{0,40}")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Node:
     line: int
     is_quoted: bool = False
     has_anchor: bool = False
+    comment: str = ""  # the start of one that ends unquoted text, with the spaces before its #
 
 
 def on_line(location: SpecLocation, line: int) -> SpecLocation:
@@ -33,6 +36,7 @@ class TreeBuilder:
 
     def __init__(self, yaml: Any, text: str, count: Callable[[SpecLocation], None]) -> None:
         self._yaml, self._events, self._count = yaml, yaml.parse(text, yaml.SafeLoader), count
+        self._text = text
         self._anchors: dict[str, Node | None] = {}  # None while the anchor's own value is being read
 
     def documents(self, location: SpecLocation) -> Iterator[Node]:
@@ -72,7 +76,8 @@ class TreeBuilder:
     def _unanchored(self, event: Any, location: SpecLocation) -> Node:
         line = event.start_mark.line + 1
         if isinstance(event, self._yaml.ScalarEvent):
-            return Node(event.value, line, is_quoted=bool(event.style))
+            comment = None if event.style else _COMMENT.match(self._text, event.end_mark.index)
+            return Node(event.value, line, is_quoted=bool(event.style), comment=comment[0] if comment else "")
         if isinstance(event, self._yaml.SequenceStartEvent):
             return Node([self._node(item, location / at) for at, item in enumerate(self._children())], line)
         return Node(self._mapping(location), line)
