@@ -5,7 +5,7 @@ from rxllm.pipelines.agent.compaction import Compaction
 from rxllm.pipelines.agent.conditions import LoopState, cost_limit, step_limit, tool_called
 from rxllm.pipelines.agent.loop import loop
 from rxllm.pipelines.aio import aiostream_pipe, from_aiostream, to_aiostream
-from rxllm.pipelines.batch import batch, last_batch
+from rxllm.pipelines.batch import batch
 from rxllm.pipelines.complete import complete
 from rxllm.pipelines.pipeline import Pipeline
 from rxllm.pipelines.specs.registry import register_listener, register_operator, register_sink, register_tool
@@ -22,7 +22,6 @@ __all__ = [
     "cost_limit",
     "decode",
     "from_aiostream",
-    "last_batch",
     "loop",
     "register_listener",
     "register_operator",

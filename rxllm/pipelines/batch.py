@@ -8,7 +8,7 @@ from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
 from rxllm.catalog.options import ChatOptions
 from rxllm.operators.budget import Budget
-from rxllm.pipelines.batch_run import BatchRun, EachStep, Job, ProgressOption, Prompts, latest_in_notebook
+from rxllm.pipelines.batch_run import BatchRun, EachStep, Job, ProgressOption, Prompts
 from rxllm.protocol.errors import MisuseError
 from rxllm.render.batch_results import BatchResults
 from rxllm.runtime.stream import Stream
@@ -70,25 +70,3 @@ def batch(
         output_schema(options["output"])
     chosen = (options.get("models") or default_models).get(model)
     return Stream(partial(BatchRun, Job(chosen, prompts, concurrency, budget, operators, progress, options)))
-
-
-def last_batch() -> BatchResults:
-    """The results of the batch that ended last in this notebook, also if you stopped it.
-
-    Raises:
-        MisuseError: No batch has ended, or this is not a notebook. Elsewhere, read `partial` from the
-            `KeyboardInterrupt` or `CancelledError`.
-
-    Example:
-        ```python
-        from rxllm import MisuseError, pipelines
-
-        try:
-            results = pipelines.last_batch()
-        except MisuseError:
-            results = []
-        ```
-    """
-    if not latest_in_notebook:
-        raise MisuseError("No batch has ended in a notebook. Elsewhere, use the exception's .partial.")
-    return latest_in_notebook[0]

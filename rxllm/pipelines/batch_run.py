@@ -1,7 +1,6 @@
 """One run of a batch: it takes prompts as there is room, and keeps each result at its prompt's position."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Sequence, Sized
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -22,7 +21,6 @@ from rxllm.protocol.messages import Message
 from rxllm.protocol.step_tracker import StepTracker
 from rxllm.protocol.transcript import Input
 from rxllm.render.batch_results import BatchResults
-from rxllm.render.notebook.kernel import notebook_shell
 from rxllm.render.progress import Progress, open_bar
 from rxllm.runtime.flow import INTERRUPTED, Downstream, StepRequest
 from rxllm.runtime.stage import Producer, Stage
@@ -38,9 +36,6 @@ ProgressOption = bool | Callable[[Progress], object] | None
 EachStep = Sequence[Callable[[Observable[Event]], Observable[Event]]]
 
 _REDRAW_SECONDS = 0.1
-
-# A stopped cell assigns nothing, so in a notebook the latest results are kept here.
-latest_in_notebook: deque[BatchResults] = deque(maxlen=1)
 
 
 @dataclass(frozen=True)
@@ -82,8 +77,6 @@ class BatchRun(Producer[BatchResults]):
     def on_completed(self) -> None:
         """Also called by a caller that will not wait for the running requests to end."""
         results = BatchResults(self._ends, self._prompt_texts, self._outputs)
-        if notebook_shell():
-            latest_in_notebook.append(results)
         if error := self._callback_error:
             vars(error)["partial"] = results
             error.add_note("The progress function raised this. The results so far are in `.partial`.")
@@ -104,7 +97,7 @@ class BatchRun(Producer[BatchResults]):
         finally:
             working.cancel()
             if bar:
-                bar.close(replace(self._progress, seconds=self._seconds()), stopped=bool(self.flow.stop))
+                bar.close(replace(self._progress, seconds=self._seconds()))
         working.result()
         self.on_completed()
 

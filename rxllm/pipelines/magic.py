@@ -110,7 +110,7 @@ def _input(pipeline: Pipeline[Any, Any], name: str | None, variables: Mapping[st
     ):
         raise MisuseError(
             f"-i takes text or messages, and {name} is a {type(value).__name__}. "
-            f"{how_to_make_text(name, value)} For one request a row, use pipelines.batch."
+            f"{how_to_make_text(name, value)} To ask once for each row, use pipelines.batch."
         )
     if not (value.strip() if isinstance(value, str) else value):
         raise MisuseError(f"{name} is empty, so there is nothing to ask.")

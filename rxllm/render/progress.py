@@ -119,8 +119,8 @@ class Bar:
             self._drawn_at = progress.seconds
             self._write(_described(progress))
 
-    def close(self, progress: Progress, stopped: bool) -> None:
-        """Shows the final progress. `stopped` says that the batch was interrupted."""
+    def close(self, progress: Progress) -> None:
+        """Shows the final progress."""
         self._tell_new_problems(progress)
         self._write(str(progress))
 
@@ -147,7 +147,7 @@ class _TerminalBar(Bar):
         self._tqdm.n = progress.done
         self._tqdm.set_description_str(_described(progress))
 
-    def close(self, progress: Progress, stopped: bool) -> None:
+    def close(self, progress: Progress) -> None:
         self.update(progress)
         self._tqdm.set_description_str(str(progress), refresh=False)
         self._tqdm.close()
@@ -162,17 +162,17 @@ class _NotebookBar(Bar):
     def __init__(self, shell: Any, progress: Progress) -> None:
         from rxllm.render.notebook.cell import CellOutput
 
-        self._html = _html(progress, str(progress), stopped=False)
+        self._html = _html(progress, str(progress))
         self._output = CellOutput(shell, self._html)
 
     def update(self, progress: Progress) -> None:
-        html = _html(progress, _described(progress), stopped=False)
+        html = _html(progress, _described(progress))
         if html != self._html:
             self._html = html
             self._output.redraw(html, str(progress))
 
-    def close(self, progress: Progress, stopped: bool) -> None:
-        self._output.redraw(_html(progress, str(progress), stopped), str(progress))
+    def close(self, progress: Progress) -> None:
+        self._output.redraw(_html(progress, str(progress)), str(progress))
 
 
 async def open_bar(progress: Progress, even_in_a_log: bool) -> Bar | None:
@@ -195,11 +195,9 @@ def _described(progress: Progress) -> str:
     return f"{progress}, {left} left"
 
 
-def _html(progress: Progress, line: str, stopped: bool) -> str:
-    from rxllm.render.notebook.markup import AMBER, RED, notice, page, text
+def _html(progress: Progress, line: str) -> str:
+    from rxllm.render.notebook.markup import RED, notice, page, text
 
     bar = f'<progress value="{progress.done}" max="{progress.total}"></progress> ' if progress.total else ""
     notices = [notice(RED, str(each), each.first_message) for each in progress.problems if each.first_message]
-    if stopped:
-        notices.append(notice(AMBER, "Stopped.", "pipelines.last_batch() gives the results so far."))
     return page(f"<div>{bar}{text(line)}</div>{''.join(notices)}")

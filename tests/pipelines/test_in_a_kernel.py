@@ -31,8 +31,8 @@ def test_the_bar_catches_up_says_why_and_a_stop_loses_nothing(run, form):
     frames = [content for _, content in outputs if "data" in content]
     assert len({frame["transient"]["display_id"] for frame in frames}) == 1
     last = frames[-1]["data"]["text/html"]
-    assert "30 done, 1 failed (auth)" in last and "&lt;b&gt;No." in last and "pipelines.last_batch()" in last
-    assert value_of(run("pipelines.last_batch()")).endswith("30 results: 29 completed, 1 failed")
+    assert "30 done, 1 failed (auth)" in last and "&lt;b&gt;No." in last
+    assert value_of(run("import sys\nsys.last_value.partial")).endswith("30 results: 29 completed, 1 failed")
 
 
 def test_a_cell_uses_the_notebooks_variables_and_its_functions_as_they_now_are(run):

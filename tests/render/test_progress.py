@@ -43,7 +43,7 @@ async def test_a_terminal_gets_one_bar_and_each_kind_of_error_once_as_plain_text
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     bar, bad = await open_bar(Progress(total=4), False), failure("auth", "No\n\x1b[2Jkey.")
     bar.update(after(bad, total=4))
-    bar.close(after(bad, bad, total=4), stopped=True)
+    bar.close(after(bad, bad, total=4))
     written = capsys.readouterr().err
     assert written.count("auth: No \\x1b[2Jkey.\n") == 1
     assert "1 of 4, 1 failed (auth), 2 s, 00:06 left" in written
