@@ -5,6 +5,7 @@ from rxllm.catalog.model import Credential, Model, Provider, Route, Rule
 from rxllm.catalog.models import Models, default_models
 from rxllm.operators.budget import Budget
 from rxllm.operators.event_target import TextEventTarget
+from rxllm.operators.rate_limit import RateLimit
 from rxllm.pipelines.magic import load_ipython_extension
 from rxllm.pipelines.specs.location import SpecError
 from rxllm.protocol.errors import ErrorInfo, MisuseError, ProtocolError, RxllmError, StreamError
@@ -96,6 +97,7 @@ __all__ = [
     "Provider",
     "ProviderPart",
     "Publication",
+    "RateLimit",
     "Rates",
     "Raw",
     "Reasoning",

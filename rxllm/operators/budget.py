@@ -29,6 +29,7 @@ from rxllm.runtime.prices import load_prices
 from rxllm.runtime.stage import Staged
 from rxllm.runtime.stream import Operator, operator
 
+_TEMPLATE_TOKENS = 10  # a server wraps the messages in some tokens of its own
 _SPENT = Stop("budget")
 
 # The output tokens to reserve for a request with no `max_tokens`.
@@ -80,6 +81,8 @@ class Budget(Limiter):
     """
 
     _rank = 1
+
+    spec_options = ("dollars", "tokens", "rates")
 
     def __init__(
         self,
@@ -145,7 +148,8 @@ class Budget(Limiter):
         asked = request.start.max_tokens  # a bad one is refused later, with a clear error
         tokens = asked if type(asked) is int and asked > 0 else self._answers[request.start.model].to_reserve
         if tokens != request.expected_output:
-            request.expected, request.expected_output = self._with_output(request, tokens), tokens
+            request.expected_output = tokens
+            request.expected = self._with_output(request, tokens + _TEMPLATE_TOKENS)
 
     def _judge(self, request: Request, reserved: Decimal, ahead: list[Decimal]) -> Verdict:
         left, promised = self.limit - self.spent, sum(ahead, reserved)

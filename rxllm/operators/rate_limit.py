@@ -48,6 +48,8 @@ class RateLimit(Limiter):
 
     _rank = 2  # last, so that a request is sent at the time that it is counted for
 
+    spec_options = ("requests", "tokens", "per")
+
     def __init__(
         self,
         *,

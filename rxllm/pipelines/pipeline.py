@@ -11,7 +11,7 @@ from rxllm.pipelines.specs import diagram, text
 from rxllm.pipelines.specs.calls import Invocation, chosen_input, item_types, made, prompted, within
 from rxllm.pipelines.specs.entries import check_fit
 from rxllm.pipelines.specs.location import SpecError, SpecLocation
-from rxllm.pipelines.specs.placeholders import Filler, how_to_make_text
+from rxllm.pipelines.specs.placeholders import Filler
 from rxllm.pipelines.specs.reader import read_spec
 from rxllm.pipelines.specs.registry import entry_of
 from rxllm.pipelines.specs.writer import is_sink, name_of, write_entry, write_spec
@@ -262,8 +262,6 @@ class Pipeline(Generic[In, Out]):
             filler = Filler(values, from_notebook=False, replaces_input=input is not None)
             source, *operators = filler.filled(parts_of(self))
             return Pipeline(*operators, source=source).stream(input)
-        if hasattr(input, "columns"):  # it would be read as its column names
-            raise MisuseError(f"An input is text or messages, not a table. {how_to_make_text('df', input)}")
         if not isinstance(input, str | None):
             input = normalize(input)  # several sources may read it, and an iterator can be read but once
         if input is not None and any(isinstance(each, Stream) for each in within([source, self._operators])):

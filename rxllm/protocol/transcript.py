@@ -198,6 +198,8 @@ def normalize(input: Input) -> Transcript:
 def _items(input: Any) -> Sequence[object]:
     if isinstance(input, (list, tuple)):
         return input
+    if hasattr(input, "columns"):  # a DataFrame would be read as its column names
+        raise MisuseError("An input is text or messages, not a table. Make it text, as with df.to_csv().")
     # A pydantic model is iterable too, by its fields.
     is_one = isinstance(input, (str, Message, dict, bytes, Mapping)) or hasattr(input, "model_dump")
     return [input] if is_one or not isinstance(input, Iterable) else list(input)

@@ -43,6 +43,8 @@ class Compaction:
     keep_tokens: int | None = None  # the verbatim tail; by default a quarter of the usable window
     instructions: str = _INSTRUCTIONS
 
+    spec_options = ("model", "context_window", "reserve", "keep_tokens", "instructions")
+
     def usable(self, model_window: int | None) -> int | None:
         window = self.context_window or model_window
         return window and usable_window(window, self.reserve)

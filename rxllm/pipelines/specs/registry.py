@@ -7,9 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from reactivex import Observable
 
-from rxllm.operators.budget import Budget
 from rxllm.operators.event_target import TextEventTarget
-from rxllm.pipelines.agent.compaction import Compaction
 from rxllm.pipelines.specs.calls import Function
 from rxllm.protocol.errors import ErrorInfo, MisuseError
 from rxllm.protocol.events import Event
@@ -42,11 +40,6 @@ TOOLS: dict[str, Tool] = {}
 
 LISTENERS: dict[str, TextEventTarget | Function] = {}
 
-_UNDECLARED_OPTIONS: dict[object, tuple[str, ...]] = {
-    Budget: ("dollars", "tokens", "rates"),
-    Compaction: ("model", "context_window", "reserve", "keep_tokens", "instructions"),
-}
-
 # What a reply of `fake` can hold, apart from text.
 SCRIPTED: dict[str, Function] = {
     "reasoning": Reasoning,
@@ -63,7 +56,7 @@ def settings_options(kind: object) -> tuple[str, ...] | None:
     Such a class lists them in its `spec_options`. So that it can be dumped, it keeps each argument in an
     attribute of the same name.
     """
-    return getattr(kind, "spec_options", _UNDECLARED_OPTIONS.get(kind)) if isinstance(kind, type) else None
+    return getattr(kind, "spec_options", None) if isinstance(kind, type) else None
 
 
 def register_operator(function: Callable[P, T], name: str | None = None) -> Callable[P, T]:
