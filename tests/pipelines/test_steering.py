@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from reactivex.subject import Subject
 
@@ -61,3 +63,21 @@ def test_one_that_comes_too_late_is_handed_back(inbox, reason):
 def test_an_inbox_is_an_observable():
     with pytest.raises(MisuseError, match="observable"):
         pipelines.loop(sources.fake("Hi"), "Go.", inbox=["Faster."])
+
+
+def test_one_is_handed_back_when_the_run_raises(inbox):
+    events, model = [], sources.fake(fake_call("look"))
+    agent = pipelines.loop(model, "Go.", tools=[look], inbox=inbox, after_tool=lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        agent.pipe(on("step.start", lambda _: inbox.on_next("Late.")), on("loop.end", events.append)).run()
+    assert [(end.reason, end.undelivered[0].text) for end in events] == [("failed", "Late.")]
+
+
+async def test_a_queue_keeps_what_cannot_be_delivered():
+    queue, late = asyncio.Queue(), iter(["First.", "Second."])
+    agent = pipelines.loop(
+        sources.fake("One.", "Two."), "Go.", inbox=queue, stop_when=pipelines.step_limit(2)
+    )
+    end = await agent.pipe(on("step.start", lambda _: queue.put_nowait(next(late))))
+    assert [message.text for message in end.transcript] == ["Go.", "One.", "First.", "Two."]
+    assert (end.reason, end.undelivered, queue.get_nowait()) == ("stop", (), "Second.")

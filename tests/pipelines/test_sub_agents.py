@@ -174,3 +174,9 @@ def test_a_new_message_denies_a_sub_agent_that_waits():
     pay = tool(lambda: 1 / 0, name="pay", approval=True)
     end = nested(pay, input=nested(pay).run().transcript + "Never mind.").run()
     assert (end.reason, end.transcript[2].tool_results[0].denied) == ("stop", True)
+
+
+def test_several_lanes_are_not_taken_for_one_answer():
+    child = tool(lambda: sources.compare(nested(leaf, 0, system="Private.")), name="child")
+    [result] = collect(pipelines.loop(calling("child"), "Go.", tools=[child]))[-1].transcript[2].tool_results
+    assert (result.is_error, "End it with a sink" in result.content) == (True, True)

@@ -35,9 +35,8 @@ class Approver:
                 return decided
             call = decided
         # Hooks see what would really run, in a copy, so that the message stays as the model wrote it.
-        judged = _decided(
-            call := _checked(call, tool), await self._ask(self._hook, call) if self._hook else None
-        )
+        call = _checked(call, tool)
+        judged = _decided(call, await self._ask(self._hook, call) if self._hook else None)
         if isinstance(judged, ToolResult):
             return judged
         if isinstance(judged, ToolCall):

@@ -50,7 +50,25 @@ class _Saving(Stage[Event, Event]):
         else:
             self._backlog.append(self.on_completed)
 
+    def on_error(self, error: Exception) -> None:
+        if self._backlog is None:
+            self.fail(error)
+        else:
+            self._backlog.append(partial(self.on_error, error))
+
     async def _save(self, end: StepEnd) -> None:
+        try:
+            await self._note(end)
+            with suppress(StreamError):  # the loop reports it, and no tool starts after it
+                await self._journal.commit()
+        except Exception as error:
+            return self.fail(error)
+        backlog, self._backlog = self._backlog or (), None
+        self.flow.release(self)
+        for action in backlog:
+            self.guarded(action)
+
+    async def _note(self, end: StepEnd) -> None:
         # The log keeps the usage and the price, since the input is left out and prices change.
         usage = billed_usage(self._start, end)
         cost = end.cost
@@ -60,9 +78,3 @@ class _Saving(Stage[Event, Event]):
             cost = cost_of(usage, self._start, None, end.message.response_model)
         self._journal.note(self._start)
         self._journal.note(replace(end, usage=usage, cost=cost))
-        with suppress(StreamError):  # the loop reports it, and no tool starts after it
-            await self._journal.commit()
-        backlog, self._backlog = self._backlog or (), None
-        self.flow.release(self)
-        for action in backlog:
-            self.guarded(action)

@@ -8,6 +8,7 @@ from typing import Any
 
 from reactivex import Observable
 
+from rxllm.protocol.parts import ToolResult
 from rxllm.runtime.worker import Worker
 
 Progress = Callable[[Any], Awaitable[None]]
@@ -23,7 +24,10 @@ async def invoke(
     progress: Progress,
     on_thread: Callable[[Worker], None],
 ) -> Any:
-    """A generator's yields are progress. Its result is what it returns, or else what it yielded last."""
+    """A generator's yields are progress. Its result is what it returns, or else what it yielded last.
+
+    An async generator cannot return a value. It yields a `ToolResult` to give one that is not also progress.
+    """
     if is_async(function):
         value = function(**keywords)
     else:
@@ -33,6 +37,8 @@ async def invoke(
         async with aclosing(value) as steps:
             value = None
             async for value in steps:
+                if isinstance(value, ToolResult):
+                    break
                 await progress(value)
         return value
     return await value if isawaitable(value) and not isinstance(value, Observable) else value

@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
 from reactivex import Observable
 
 from rxllm.operators.tool_running.approval import Approver
@@ -117,7 +118,9 @@ class Runner:
             outcome = failure(call, f"The arguments do not fit the schema of {call.name}:\n{error}")
         if self._settings.after_tool and isinstance(outcome, ToolResult):
             changed = await maybe_await(self._settings.after_tool(call, outcome))
-            outcome = outcome if changed is None else result_of(call, changed)
+            if changed is not None:  # new words do not make a denied call one that ran
+                changed = result_of(call, changed)
+                outcome = replace(changed, denied=changed.denied or outcome.denied)
         self._memory.note(outcome)
         try:
             await self._commit()

@@ -7,13 +7,24 @@ from msgspec.structs import replace
 from reactivex import Observable
 
 from rxllm.operators.tool_running.state import Outcome, ToolMemory
-from rxllm.protocol.errors import TRUNCATED
-from rxllm.protocol.events import Event, LoopEnd, StepEnd, StepStart, ToolEvent, ToolWaiting
+from rxllm.protocol.errors import TRUNCATED, MisuseError
+from rxllm.protocol.events import (
+    Event,
+    Labelled,
+    LoopEnd,
+    StepEnd,
+    StepStart,
+    ToolEvent,
+    ToolWaiting,
+    innermost,
+    with_innermost,
+)
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import ToolCall, ToolResult
+from rxllm.protocol.run_state import last_answer
 from rxllm.protocol.step_tracker import StepTracker
 from rxllm.runtime.flow import ParentCall
-from rxllm.runtime.journal import SubAgentJournal
+from rxllm.runtime.journal import Journal, SubAgentJournal
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.subscriber import forward
 from rxllm.tools.results import failure, result_of
@@ -27,7 +38,7 @@ class SubAgent:
             self._parent.messages, self._parent.decisions = resumed.waiting.messages, resumed.inner_decisions
         self._tracker = StepTracker(self._pass_on)
         self._last: Any = None
-        self._closed = False
+        self._closed = self._has_waiting_call = False
 
     async def run(self, stream: Observable[Any], owner: Stage[Any, Any]) -> Outcome:
         told = owner.flow.downstream.for_all_requests()
@@ -39,8 +50,12 @@ class SubAgent:
         last = self._last
         if isinstance(last, LoopEnd) and last.reason == "waiting":
             return ToolWaiting(self._call, "sub-agent")
-        is_event = isinstance(last, Event)  # or else it ended in a sink
-        return result_of_value(self._call, self._tracker.finish(error=TRUNCATED) if is_event else last)
+        if not isinstance(last, Event):  # it ended in a sink
+            return result_of_value(self._call, last)
+        answer = self._tracker.finish(error=TRUNCATED).message
+        if self._has_waiting_call and not isinstance(last, LoopEnd):  # only a loop can be resumed
+            answer = replace(answer, status="incomplete", reason="waiting")
+        return result_of_value(self._call, answer)
 
     def close(self) -> None:
         """Ends a step that the sub-agent has left open. Anything later is dropped."""
@@ -49,27 +64,39 @@ class SubAgent:
         self._closed = True
 
     def _on_next(self, item: Any) -> None:
+        if type(item) is Labelled:  # the last one, as JSON, would show the model that lane's whole prompt
+            raise MisuseError("A sub-agent gives one answer, but compare gives several. End it with a sink.")
         self._last = item
         if isinstance(item, Event) and not self._closed:
             self._tracker.feed(item)
 
     def _pass_on(self, event: Event) -> None:
-        if self._parent.journal and not self._parent.is_logging and isinstance(event, StepStart | StepEnd):
-            self._parent.journal.note(event)  # for its cost
+        if type(event) is ToolWaiting:
+            self._has_waiting_call = True
+        if self._parent.journal and not self._parent.is_logging:
+            _note_essentials(self._parent.journal, event)
         self._emit(ToolEvent(self._call.id, event))
+
+
+def _note_essentials(journal: Journal, event: Event) -> None:
+    """Of a sub-agent that is no loop, or has its own session, the parent keeps the cost and what waits."""
+    lanes, inner = innermost(event)
+    if isinstance(inner, StepStart):
+        journal.note(with_innermost(event, replace(inner, input=None)))
+    elif isinstance(inner, StepEnd):
+        journal.note(event)
+    elif isinstance(inner, LoopEnd) and inner.reason == "waiting" and not lanes:
+        last_turn = inner.transcript[last_answer(inner.transcript.messages) :]
+        journal.note(LoopEnd("waiting", transcript=last_turn))
 
 
 def result_of_value(call: ToolCall, value: object) -> ToolResult:
     """How another run ended counts as its final text. As JSON, it would show that run's whole prompt."""
     if isinstance(value, LoopEnd):
-        reason = value.reason
-        answers = (each for each in reversed(value.transcript.messages) if each.role == "assistant")
-        value = next(answers, Message("assistant"))
-        value = (
-            value
-            if reason in (value.reason, "stop", "tool-called")
-            else replace(value, status="incomplete", reason=reason)
-        )
+        reason, at = value.reason, last_answer(value.transcript.messages)
+        value = Message("assistant") if at is None else value.transcript[at]
+        if reason not in (value.reason, "stop", "tool-called"):
+            value = replace(value, status="incomplete", reason=reason)
     message = value.message if isinstance(value, StepEnd) else value
     if not isinstance(message, Message):
         return result_of(call, value)

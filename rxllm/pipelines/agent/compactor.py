@@ -10,6 +10,7 @@ from reactivex import Observable
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
 from rxllm.catalog.pricing import context_window_of
+from rxllm.operators.stopping import Stopping
 from rxllm.pipelines.agent.compaction import Compaction, as_compaction, cleared_step, summary_in
 from rxllm.pipelines.agent.recipe import Recipe
 from rxllm.pipelines.agent.shrinking import Plan, passages
@@ -102,3 +103,13 @@ class Compactor:
                 return end
             summary = summary_in(end)
         return None
+
+
+class Marking(Stopping):
+    """Lets the compactor mark each step.end. As any `Stopping`, it makes a stopped source give a step."""
+
+    def __init__(self, compactor: Compactor | None) -> None:
+        self._compactor = compactor
+
+    def step_ended(self, end: StepEnd) -> StepEnd:
+        return self._compactor.marked(end, bool(self.flow.stop)) if self._compactor else end

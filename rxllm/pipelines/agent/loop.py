@@ -1,3 +1,4 @@
+import asyncio
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, Unpack
@@ -10,6 +11,7 @@ from rxllm.operators.tool_running.operator import TOOL_SPEC_OPTIONS, ToolOptions
 from rxllm.operators.tool_running.state import ToolSettings
 from rxllm.pipelines.agent.compaction import Compaction
 from rxllm.pipelines.agent.conditions import Condition, any_of
+from rxllm.pipelines.agent.inbox import InboxSource
 from rxllm.pipelines.agent.recipe import EachStep, PrepareStep, Recipe
 from rxllm.pipelines.agent.resuming import Decisions, check_decisions
 from rxllm.pipelines.agent.run import LoopRun
@@ -40,7 +42,7 @@ def loop(
     compact: bool | Compaction = False,
     session: Session | None = None,
     decisions: Decisions | None = None,
-    inbox: Observable[Input] | None = None,
+    inbox: InboxSource | None = None,
     **options: Unpack[LoopOptions],
 ) -> Stream[Event]:
     """Asks the model, runs its tools, and asks again, as one stream that ends with `loop.end`.
@@ -55,7 +57,7 @@ def loop(
         compact: `True` or a `Compaction`, to shorten a conversation that fills the model's window.
         session: Where the conversation is read from, and where each step and result is saved.
         decisions: For calls that wait, by id: `True`, `False`, `Deny`, `Answer` or `Rewrite`.
-        inbox: An observable of inputs. Each joins the conversation after the running step's results.
+        inbox: An `asyncio.Queue` or an observable of inputs. Each is sent after the running step's results.
         **options: Those of `sources.chat` and of `ops.run_tools`.
 
     Example:
@@ -85,8 +87,8 @@ def loop(
         raise MisuseError("`each_step` is a list of operators, even of one.")
     if not isinstance(session, Session | None):
         raise MisuseError(f"`session` takes Session(store, id), not {session!r}.")
-    if not isinstance(inbox, Observable | None):
-        raise MisuseError(f"`inbox` takes an observable, such as a reactivex Subject, not {inbox!r}.")
+    if not isinstance(inbox, Observable | asyncio.Queue | None):
+        raise MisuseError(f"`inbox` takes an asyncio.Queue or an observable, not {inbox!r}.")
     if not transcript and session is None:
         raise MisuseError("A loop needs an input, or a session to go on from.")
     recipe = Recipe(

@@ -10,9 +10,10 @@ from rxllm.catalog.model import Model
 from rxllm.operators.tool_running.state import ToolSettings
 from rxllm.pipelines.agent.compaction import Compaction
 from rxllm.pipelines.agent.conditions import LoopState, StopCondition
+from rxllm.pipelines.agent.inbox import InboxSource
 from rxllm.pipelines.agent.resuming import Decisions
 from rxllm.protocol.events import Event
-from rxllm.protocol.transcript import Input, Transcript
+from rxllm.protocol.transcript import Transcript
 from rxllm.stores.session import Session
 
 EachStep = Sequence[Callable[[Observable[Event]], Observable[Event]]]
@@ -32,7 +33,7 @@ class Recipe:
     compaction: Compaction | None
     session: Session | None
     decisions: Decisions
-    inbox: Observable[Input] | None
+    inbox: InboxSource | None
 
     def with_operators(self, request: Observable[Event]) -> Observable[Event]:
         for apply in self.each_step:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from reactivex import Observable
 
@@ -13,24 +13,25 @@ from rxllm.catalog import prices
 from rxllm.catalog.model import Model
 from rxllm.catalog.pricing import price_bill
 from rxllm.operators.misuse import refuse_repetition
-from rxllm.operators.stopping import Stopping
 from rxllm.operators.tool_running.durable import saving_steps
 from rxllm.operators.tool_running.invoke import maybe_await
 from rxllm.operators.tool_running.operator import running_tools
 from rxllm.operators.tool_running.state import ToolMemory
 from rxllm.parsing.machine import ignore
-from rxllm.pipelines.agent.compactor import Compactor
+from rxllm.pipelines.agent.compactor import Compactor, Marking
 from rxllm.pipelines.agent.conditions import LoopState
 from rxllm.pipelines.agent.inbox import Inbox
+from rxllm.pipelines.agent.opening import open_conversation
 from rxllm.pipelines.agent.recipe import PrepareStep, Recipe
 from rxllm.pipelines.agent.resuming import Decisions, ResumeStep, resumed_calls
 from rxllm.protocol.errors import MisuseError, StreamError
-from rxllm.protocol.events import Event, LoopEnd, StepEnd, StepStart, UserInput
+from rxllm.protocol.events import Delta, Event, LoopEnd, StepEnd, StepStart, UserInput
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import ToolSpec
 from rxllm.protocol.run_state import RunState, awaiting_decision, unanswered
 from rxllm.protocol.transcript import Transcript
 from rxllm.runtime.flow import Flow, RequestOptions, StepRequest, Stop
+from rxllm.runtime.journal import Journal
 from rxllm.runtime.loops import call_on
 from rxllm.runtime.prices import load_prices
 from rxllm.runtime.stage import Producer
@@ -40,6 +41,8 @@ from rxllm.sources.chat import chat, with_system
 from rxllm.tools.tool import Tool, as_tools, spec_of
 
 Ending = tuple[str, str | None]  # the reason and the detail of `loop.end`
+
+_DELTAS = frozenset(get_args(Delta))
 
 
 class LoopRun(Producer[Event]):
@@ -62,6 +65,7 @@ class LoopRun(Producer[Event]):
         self.on_close(partial(self._memory.note_if_ran, self.flow, self._recipe))
         self._inbox = Inbox(self._recipe.inbox, self.flow)
         self.on_close(self._inbox.close)
+        self._emit_delta = self._shortcut_downstream()
         self.flow.downstream.notify(
             RequestOptions(self._recipe.options["tools"], self._recipe.options.get("output"))
         )
@@ -86,6 +90,10 @@ class LoopRun(Producer[Event]):
         except StreamError as error:  # the session cannot be written
             self._end_early("failed", error.error.message)
             raise StreamError(error.error, self._state.end.message if self._state.end else None) from error
+        except Exception as error:
+            if self._inbox.messages:  # only loop.end can hand them back
+                self._end_early("failed", type(error).__name__)
+            raise
         self._end(*ending)
         if self._inbox.error:
             raise self._inbox.error
@@ -93,38 +101,25 @@ class LoopRun(Producer[Event]):
     # Beginning
 
     async def _open(self, held: AsyncExitStack) -> bool:
-        """Puts the conversation together. Gives whether it has to be resumed before the model is asked."""
+        """Gives whether the run begins with a resume step, in place of a request."""
         recipe, state, memory, parent = self._recipe, self._state, self._memory, self.flow.downstream.parent
-        input, decisions = recipe.input.messages, recipe.decisions
-        if parent and parent.messages:  # a sub-agent that goes on where it stopped
-            input, decisions = () if recipe.session else parent.messages, parent.decisions
-        if recipe.session:
-            saved, memory.journal = await held.enter_async_context(recipe.session._held())
-            state.earlier, state.shortened = saved.earlier, saved.shortened
-            input = tuple(
-                each for each in input if not (each.from_option and [each] == (state.earlier or [])[:1])
-            )
-        elif parent and parent.journal:
-            memory.journal, parent.is_logging = parent.journal, True
-        for message in input:
-            state.feed(UserInput(message))
-        state.close_turn()
-        messages = state.earlier or []
-        if recipe.session and not messages:
-            raise MisuseError(f"The session {recipe.session.id!r} is empty, so the loop needs an input.")
-        await self._find_resumed(messages, decisions)
-        await self._save(*input)
-        is_continued = recipe.session is not None or (parent is not None and bool(parent.messages))
-        return bool(memory.resumed) or (
-            is_continued and _is_answered(messages)
-        )  # then there is nothing to ask
+        opening = await open_conversation(recipe, parent, state, held)
+        memory.journal, messages = opening.journal, state.earlier or []
+        if state.shortened:  # the model no longer sees these ids, but an old decision could still name one
+            memory.ids.update(call.id for message in messages for call in message.tool_calls)
+        await self._find_resumed(messages, opening.decisions)
+        await self._save(*opening.new_messages)
+        if recipe.session and parent and parent.journal:
+            # After a crash, this tells the parent that the sub-agent's own session has the input already.
+            await _save_inputs(parent.journal, opening.new_messages)
+        return bool(memory.resumed) or opening.is_answered
 
     async def _find_resumed(self, messages: list[Message], decisions: Decisions) -> None:
         self._tools = _by_name(self._recipe.options["tools"])
-        if self._recipe.prepare_step and (
-            decisions or any(unanswered(messages).values())
-        ):  # it may be what provides the tools
-            self._tools |= _by_name(as_tools((await self._prepared())[2].get("tools") or ()))
+        has_open_calls = decisions or any(unanswered(messages).values())
+        if has_open_calls and self._recipe.prepare_step:  # it may be what provides their tools
+            _, _, options = await self._prepared()
+            self._tools |= _by_name(as_tools(options.get("tools") or ()))
         self._memory.resumed = resumed_calls(messages, decisions, self._tools)
 
     # Steps
@@ -168,7 +163,7 @@ class LoopRun(Producer[Event]):
         return await self._run_step(saving_steps(self._marking(step), self._memory.journal), request)
 
     def _marking(self, step: Observable[Event]) -> Stream[Event]:
-        return Stream(partial(_Marking, self._compactor), step)
+        return Stream(partial(Marking, self._compactor), step)
 
     async def _run_step(self, step: Observable[Event], request: StepRequest | None = None) -> StepEnd:
         before, outer = self._state.end, self.flow.downstream
@@ -183,6 +178,8 @@ class LoopRun(Producer[Event]):
         return self._state.end
 
     def _on_event(self, event: Event) -> None:
+        if type(event) in _DELTAS and not self.closed:
+            return self._emit_delta(event)
         self._state.feed(event)
         self.emit(event)
         if type(event) is StepStart and not (event.rates or self._loading_prices or prices.loaded()):
@@ -209,16 +206,14 @@ class LoopRun(Producer[Event]):
         return None if preparing.cancelled() else preparing.result()
 
     async def _deliver_inbox(self) -> None:
-        while messages := tuple(self._inbox.messages):
+        while messages := self._inbox.to_deliver():
             await self._save(*messages)  # if this fails, they are still in the inbox, and are handed back
             for _ in messages:
                 self._on_event(UserInput(self._inbox.messages.popleft()))
 
     async def _save(self, *inputs: Message) -> None:
-        if journal := self._memory.journal:
-            for message in inputs:
-                journal.note(UserInput(message))
-            await journal.commit()
+        if self._memory.journal:
+            await _save_inputs(self._memory.journal, inputs)
 
     # Ending
 
@@ -238,13 +233,15 @@ class LoopRun(Producer[Event]):
         has_more = (
             end.reason == "pause_turn" or end.purpose == "compaction" or (state.results and not was_refused)
         )
-        if not (has_more or state.inputs or self._inbox.messages):
+        if not (has_more or state.inputs or self._inbox.has_messages):
             return end.reason or end.status, None
         if has_more and stop and stop.error:
             return None
         reason = stop.reason if stop else await self._limit_reached(end)
         # A message that comes too late does not spoil the answer that has been given.
-        return (reason if has_more or state.inputs else end.reason or end.status, None) if reason else None
+        if reason and not (has_more or state.inputs):
+            return end.reason or end.status, None
+        return (reason, None) if reason else None
 
     async def _limit_reached(self, end: StepEnd) -> str | None:
         if end.needs_compaction and not self._compactor:
@@ -296,25 +293,11 @@ class LoopRun(Producer[Event]):
         )
 
 
-class _Marking(Stopping):
-    """As any `Stopping`, it also makes sure that a stopped source gives a step."""
-
-    def __init__(self, compactor: Compactor | None) -> None:
-        self._compactor = compactor
-
-    def step_ended(self, end: StepEnd) -> StepEnd:
-        return self._compactor.marked(end, bool(self.flow.stop)) if self._compactor else end
-
-
 def _by_name(tools: tuple[Tool | ToolSpec, ...]) -> dict[str, Tool | ToolSpec]:
     return {tool.name: tool for tool in tools}
 
 
-def _is_answered(messages: list[Message]) -> bool:
-    last = messages[-1]
-    return (
-        last.role == "assistant"
-        and last.status == "completed"
-        and not last.tool_calls
-        and last.reason != "pause_turn"
-    )
+async def _save_inputs(journal: Journal, inputs: tuple[Message, ...]) -> None:
+    for message in inputs:
+        journal.note(UserInput(message))
+    await journal.commit()
