@@ -65,6 +65,7 @@ from rxllm.tools.context import ToolContext
 from rxllm.tools.output import OutputError
 from rxllm.tools.results import Answer, Defer, Deny, Rewrite
 from rxllm.tools.tool import Tool, tool
+from rxllm.transport.mcp import mcp_tools
 
 __version__ = "0.1.0"
 
@@ -146,6 +147,7 @@ __all__ = [
     "event_from_json",
     "event_to_json",
     "load_ipython_extension",
+    "mcp_tools",
     "normalize",
     "operator",
     "operators",

@@ -19,6 +19,7 @@ from rxllm.operators.think_tags import split_think_tags
 from rxllm.operators.timeout import timeout
 from rxllm.operators.tool_running.operator import run_tools
 from rxllm.operators.tool_running.state import ToolRun
+from rxllm.operators.tracing.operator import trace
 from rxllm.parsing.json_patches import Patch
 
 __all__ = [
@@ -48,6 +49,7 @@ __all__ = [
     "stop_at",
     "take_until_compaction",
     "timeout",
+    "trace",
     "track_tool_calls",
     "with_event_target",
 ]

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -7,6 +7,7 @@ from reactivex import Observable
 from rxllm.operators.misuse import require_streams
 from rxllm.operators.stopping import Stopping
 from rxllm.protocol.events import Event, Labelled, StepStart
+from rxllm.protocol.parts import ToolCall
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Stream
@@ -33,7 +34,11 @@ class _Comparing(Stage[Any, Labelled]):
 
     def start(self) -> None:
         for label, source in self._lanes:
-            self.on_close(Stream(Stopping, source).attach(_Labelling(self, label), self.branch()).dispose)
+            lane, told = _Labelling(self, label), self.flow.downstream
+            told = told._replace(
+                around_tool=tuple(partial(lane.around_tool, hook) for hook in told.around_tool)
+            )
+            self.on_close(Stream(Stopping, source).attach(lane, self.branch(told)).dispose)
 
     def label_for(self, first: Event) -> str:
         name = label = (first.model if isinstance(first, StepStart) else None) or "stream"
@@ -59,3 +64,8 @@ class _Labelling:
         if self._label is None:
             self._label = self._merged.label_for(event)
         self._merged.emit(Labelled(self._label, event))
+
+    def around_tool(self, hook: Callable[..., Any], lanes: tuple[str, ...], call: ToolCall) -> Any:
+        """Adds the label to the lanes that a hook is given, as it is added to the events."""
+        outer = self._merged.flow.downstream.lanes
+        return hook((*outer, self._label or "stream", *lanes[len(outer) :]), call)

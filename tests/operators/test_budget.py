@@ -309,14 +309,14 @@ async def test_a_killed_workers_reservation_is_freed_and_its_spending_stays(addr
     with worker(SPENDS, address, 600, 1.5) as process:
         print(file=process.stdin, flush=True)
         async with asyncio.timeout(20):
-            while budget.spent < 10:
+            while budget.spent < 9:  # nine fit, with a token of input each
                 await budget.refresh()
                 await asyncio.sleep(0.01)
         waiting = asyncio.ensure_future(ask(budget))
         await until(lambda: budget._waiting)
         await budget.refresh()
         assert budget._waiting
-    assert ((await waiting).reason, budget.spent) == ("stop", 110)
+    assert ((await waiting).reason, budget.spent) == ("stop", 109)
 
 
 async def test_an_unreachable_store_refuses_new_requests_and_then_cuts_running_ones(
