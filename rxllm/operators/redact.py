@@ -1,8 +1,12 @@
+from collections.abc import Iterator
+from functools import partial
+from time import monotonic
 from typing import assert_never
 
 from msgspec.structs import replace
 
-from rxllm.operators.rewriting import Edit, NotOfAPart, Rewriting, Shown
+from rxllm.operators.backlog import Backlog
+from rxllm.operators.rewriting import Edit, NotOfAPart, Rewriting, Shown, histories_in
 from rxllm.parsing.live_json import opens_object
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import (
@@ -12,44 +16,83 @@ from rxllm.protocol.events import (
     Raw,
     StepEnd,
     StepStart,
+    TextDelta,
     ToolEnd,
     ToolProgress,
     ToolStart,
     ToolWaiting,
     UsageUpdate,
     UserInput,
+    innermost,
 )
 from rxllm.protocol.messages import Message
-from rxllm.protocol.parts import TEXT_PARTS, Part, ToolCall
+from rxllm.protocol.parts import TEXT_PARTS, Part, Reasoning, Refusal, Text, ToolCall
+from rxllm.runtime.loops import running_loop
 from rxllm.runtime.naming import in_specs
+from rxllm.runtime.stage import Staged
 from rxllm.runtime.stream import Operator, operator
+from rxllm.text.json_redaction import JsonRedaction
+from rxllm.text.passage import Passage
 from rxllm.text.patterns import Patterns, as_literal_and_regex, compile_patterns
 from rxllm.text.redaction import Redactor
-from rxllm.text.rewording import Splice
-from rxllm.text.scanner import Scanner, Stretch
+
+_SLICE_SECONDS = 0.005  # of work on a history, before the event loop gets a turn
 
 
 @in_specs("operator", "patterns", "replacement")
 def redact(*patterns: Patterns, replacement: str = "[redacted]") -> Operator[Event, Event]:
-    """Replaces every match, in every event. `raw` events are dropped, since they hold text in pieces.
+    """Replaces every match, in every event.
 
-    A string is matched both as literal text and as a regular expression. `replacement` is literal.
+    A match may span the parts of a message. If the output is cut short, what could be the beginning of a
+    match is replaced too. `raw` events are dropped, since they hold the text in pieces.
+
+    Args:
+        *patterns: Strings, compiled expressions, or lists of them. A string is matched both as literal text
+            and as a regular expression.
+        replacement: The literal text that stands in for a match.
+
+    Example:
+        ```python
+        from rxllm import operators as ops, sinks, sources
+
+        answer = sources.chat(sources.fake("The key is sk-abc123."), "Which key?")
+        message = await answer.pipe(ops.redact(r"sk-\\w+"), sinks.final_message())
+        assert message.text == "The key is [redacted]."
+        ```
     """
     if not isinstance(replacement, str):
         raise MisuseError(f"The replacement is a string, not {type(replacement).__name__}.")
-    redactor = Redactor(compile_patterns(patterns, as_literal_and_regex), replacement)
-    return operator(lambda: _Redacting(redactor))
+    compiled = compile_patterns(patterns, as_literal_and_regex)
+    return operator(lambda: _Redacting(Redactor(compiled, replacement)))
 
 
 class _Redacting(Rewriting):
     def __init__(self, redactor: Redactor) -> None:
         super().__init__(redactor)
         self._redactor = redactor
+        self._passages: dict[str, Passage] = {}  # of the open step, by content type
+
+    def start(self) -> None:
+        if self.source:
+            self.source = Staged(partial(_ReadingAhead, self), self.source)
+            self.connect()
 
     def edit(self, start: ContentStart) -> Edit:
-        if start.content_type in TEXT_PARTS:
-            return _Text(self, start, self._redactor)
-        return (_Arguments if start.content_type == "tool-call" else _Whole)(self, start, self._redactor)
+        kind, redactor = start.content_type, self._redactor
+        if kind in TEXT_PARTS:
+            passage = self._passages[kind] = self._passages.get(kind) or Passage(redactor)
+            return _Text(Shown(self, start), passage)
+        start = replace(start, name=start.name and redactor.tool_name(start.name))
+        return (_Arguments if kind == "tool-call" else _Whole)(self, start, redactor)
+
+    def finish_parts(self, end: StepEnd | None) -> None:
+        passages, self._passages = self._passages, {}
+        for passage in passages.values():
+            passage.finish(replace(end.message, status=end.status) if end else None)
+
+    def release_all(self) -> None:
+        self.finish_parts(None)
+        super().release_all()
 
     def rewrite(self, event: NotOfAPart) -> Event | None:
         redactor = self._redactor
@@ -59,18 +102,20 @@ class _Redacting(Rewriting):
             case ToolProgress():
                 return replace(event, value=redactor.value(event.value))
             case StepEnd():
-                return replace(event, error=redactor.error(event.error))
+                message = redactor.envelope(event.message, event.message.content)
+                return replace(event, message=message, error=redactor.error(event.error))
             case ToolEnd():
-                return replace(event, error=redactor.optional(event.error))
+                error = event.error and redactor.tool_output(event.error)
+                return replace(event, name=redactor.tool_name(event.name), error=error)
             case ToolWaiting():
-                return replace(event, call=redactor.whole_call(event.call))
+                return replace(event, call=redactor.call(event.call))
             case UserInput():
                 return replace(event, message=redactor.message(event.message))
             case LoopEnd():
                 return replace(
                     event,
                     detail=redactor.optional(event.detail),
-                    pending=tuple(map(redactor.whole_call, event.pending)),
+                    pending=tuple(map(redactor.call, event.pending)),
                     undelivered=tuple(map(redactor.message, event.undelivered)),
                 )
             case StepStart() | UsageUpdate() | ToolStart():
@@ -79,6 +124,43 @@ class _Redacting(Rewriting):
 
     def rewrite_message(self, message: Message) -> Message:
         return self._redactor.message(message)
+
+
+class _ReadingAhead(Backlog[Event]):
+    """Redacts a long history in slices, so that the event loop is not blocked. Later events wait."""
+
+    def __init__(self, redacting: Rewriting) -> None:
+        super().__init__()
+        self._redacting = redacting
+        self._reading: Iterator[None] | None = None  # for the first event in the queue
+        self._is_resting = False
+
+    def on_next(self, event: Event) -> None:
+        if self.queue or (type(event) is not TextDelta and self._may_take_long(event)):
+            self.queue.append(event)
+            self.drain()
+        else:
+            self.emit(event)
+
+    def _may_take_long(self, event: Event) -> bool:
+        loop = self.flow.subscription.loop
+        return bool(histories_in(innermost(event)[1])) and loop is not None and loop is running_loop()
+
+    def advance(self) -> None:
+        deadline = monotonic() + _SLICE_SECONDS
+        while self.queue and not self._is_resting:
+            self._reading = self._reading or self._redacting.read_ahead(self.queue[0])
+            if any(monotonic() > deadline for _ in self._reading):
+                self._is_resting = True
+                self.flow.hold(self)  # a budget downstream must see step.start before the request is sent
+                self.flow.soon(partial(self.guarded, self._resume))
+            else:
+                self._reading = None
+                self.emit(self.queue.popleft())
+
+    def _resume(self) -> None:
+        self._is_resting = False
+        self.drain()
 
 
 class _Whole(Shown):
@@ -90,37 +172,22 @@ class _Whole(Shown):
         self.close(self.redactor.part(part))
 
 
-class _Text(_Whole):
-    def __init__(self, stage: Rewriting, start: ContentStart, redactor: Redactor) -> None:
-        super().__init__(stage, start, redactor)
-        self._scanner = Scanner(redactor.patterns)
-        self._splices: list[Splice] = []
-        self._read = 0
+class _Text(Edit):
+    def __init__(self, shown: Shown, passage: Passage) -> None:
+        self._passage, self._segment = passage, passage.add(shown.show, shown.close)
 
     def feed(self, delta: str) -> None:
-        self._show_all(self._scanner.feed(delta))
-
-    def release(self) -> None:
-        self._show_all(self._scanner.feed("", last=True))
+        self._passage.feed(self._segment, delta)
 
     def end(self, part: Part) -> None:
-        self.release()
-        self.close(self.redactor.annotations(self.as_shown(part, *self._splices)))
-
-    def _show_all(self, stretches: list[Stretch]) -> None:
-        for kind, text in stretches:
-            start = self._read
-            self._read += len(text)
-            if kind != "plain":
-                text = self.redactor.replacement if kind == "match" else ""
-                self._splices.append(Splice(start, self._read, len(text)))
-            self.show(text)
+        assert isinstance(part, Text | Reasoning | Refusal)
+        self._passage.end(self._segment, part)
 
 
 class _Arguments(_Whole):
     def __init__(self, stage: Rewriting, start: ContentStart, redactor: Redactor) -> None:
         super().__init__(stage, start, redactor)
-        self._json = redactor.json()
+        self._json = JsonRedaction(redactor)
         self._previous = ""
         self._resent = self._paused = False
 
@@ -144,4 +211,4 @@ class _Arguments(_Whole):
         call = self.redactor.call(part)
         if call.arguments_text not in (shown := self.text):
             self.show(call.arguments_text.removeprefix(shown))
-        self.close(self.redactor.annotations(call))
+        self.close(call)

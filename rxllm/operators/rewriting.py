@@ -4,6 +4,7 @@ A subclass gives each part an `Edit`, which decides what is shown of it. This ke
 result: it numbers the parts, and builds the step's message, and its copy in later transcripts, from them.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -112,7 +113,8 @@ class Rewriting(Stage[Event, Event]):
         self._lanes: dict[str, Rewriting] = {}
         self._input: Transcript | None = None
         self._rewritten: dict[tuple[str, ...], list[tuple[Message, Message]]] = {}  # as it came, and as shown
-        self._last_history: tuple[tuple[Message, ...], tuple[Message, ...]] = (), ()  # the same
+        # The latest two, as they came and as shown: a loop has a whole history and a compacted one.
+        self._histories: list[tuple[tuple[Message, ...], tuple[Message, ...]]] = []
 
     def open(self, receiver: Any, flow: Flow) -> None:
         super().open(receiver, flow)
@@ -129,28 +131,46 @@ class Rewriting(Stage[Event, Event]):
         """A `step.end` already holds the parts as they were shown."""
         return event
 
+    def finish_parts(self, end: StepEnd) -> None:
+        """The last moment to close parts that were kept open."""
+
     def rewrite_message(self, message: Message) -> Message:
         """A message of the history that did not pass through this stage."""
         return message
 
     def rewrite_history(self, transcript: Transcript) -> Transcript:
+        for _ in self._read_history(transcript.messages):
+            pass
+        seen, shown = self._histories[-1]
+        return transcript if shown == seen else Transcript(shown)
+
+    def read_ahead(self, item: Event | Nested) -> Iterator[None]:
+        """Rewrites the histories in an event, a message for each `next`, so that `on_next` finds it done."""
+        if isinstance(item, Nested):
+            yield from self._lane(item).read_ahead(item.event)
+        else:
+            for transcript in histories_in(item):
+                yield from self._read_history(transcript.messages)
+
+    def _read_history(self, messages: tuple[Message, ...]) -> Iterator[None]:
         # Each step's input mostly begins with the last one's, so only the new messages are looked at.
-        messages, (seen, shown) = transcript.messages, self._last_history
-        known = shown if messages[: len(seen)] == seen else ()
-        shown = (
-            *known,
-            *(self._recall(each) or self.rewrite_message(each) for each in messages[len(known) :]),
-        )
-        self._last_history = messages, shown
-        return transcript if shown == messages else Transcript(shown)
+        known = [shown for seen, shown in self._histories if messages[: len(seen)] == seen]
+        shown = list(sorted(known, key=len)[-1]) if known else []
+        for message in messages[len(shown) :]:
+            shown.append(self._recall(message) or self.rewrite_message(message))
+            yield
+        self._histories = [*self._histories[-1:], (messages, tuple(shown))]
 
     def rewrite_nested(self, item: Nested) -> None:
+        self._lane(item).on_next(item.event)
+
+    def _lane(self, item: Nested) -> "Rewriting":
         if item.lane not in self._lanes:
             wrapper: Any = item
             receiver = Observer[Event](lambda event: self.emit(replace(wrapper, event=event)), self.fail)
             lane = self._lanes[item.lane] = type(self)(*self._arguments)
             lane.open(receiver, self.flow)
-        self._lanes[item.lane].on_next(item.event)
+        return self._lanes[item.lane]
 
     def _recall(self, message: Message) -> Message | None:
         """What was shown in place of a step's message. It goes by value, since a store makes copies."""
@@ -194,7 +214,7 @@ class Rewriting(Stage[Event, Event]):
             self.parts = []
             self._input = event.input and self.rewrite_history(event.input)
             event = replace(event, input=self._input)
-        elif type(event) is LoopEnd and event.transcript:
+        elif type(event) is LoopEnd:
             whole = self.rewrite_history(event.transcript)
             event = replace(event, transcript=whole, compacted=self.rewrite_history(event.compacted))
         elif type(event) is ToolEnd and (lane := self._lanes.pop(event.call_id, None)):
@@ -204,6 +224,7 @@ class Rewriting(Stage[Event, Event]):
             self.emit(rewritten)
 
     def _end_step(self, end: StepEnd) -> None:
+        self.finish_parts(end)
         content, self.parts = tuple(filter(None, self.parts)), []
         original = message = end.message
         if content != original.content:
@@ -219,6 +240,13 @@ class Rewriting(Stage[Event, Event]):
             if rewritten.message is not original:
                 self._rewritten.setdefault(_key(original), []).append((original, rewritten.message))
             self.emit(rewritten)
+
+
+def histories_in(event: Event) -> list[Transcript]:
+    if type(event) is LoopEnd:
+        return [event.transcript, event.compacted]
+    history = event.input if type(event) is StepStart else event.compacted if type(event) is StepEnd else None
+    return [history] if history else []
 
 
 def _key(message: Message) -> tuple[str, ...]:

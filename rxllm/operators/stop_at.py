@@ -24,6 +24,7 @@ from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Staged
 from rxllm.runtime.stream import Operator, operator
 from rxllm.text.patterns import Pattern, Patterns, as_literal, compile_patterns
+from rxllm.text.redaction import STOP_SEQUENCE
 from rxllm.text.rewording import Splice
 from rxllm.text.scanner import Scanner, Stretch
 
@@ -76,7 +77,9 @@ class _StoppingAt(Rewriting):
                 self._answering = event.purpose == "answer"
             case StepEnd() if self.matched:
                 self._ended = True
-                message = replace(event.message, status="completed", reason="stop")
+                message = replace(
+                    event.message, status="completed", reason="stop", provider_reason=STOP_SEQUENCE
+                )
                 return replace(
                     event, status="completed", reason="stop", error=None, retrying=False, message=message
                 )

@@ -5,22 +5,24 @@ match keeps its spelling. From the first thing that is not JSON, the rest is hel
 """
 
 import re
-from collections.abc import Callable
 from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING
 
 from rxllm.parsing.json_string import raw_offsets, settled_end, unescape
 from rxllm.protocol.json import dumps
-from rxllm.text.patterns import Pattern
-from rxllm.text.scanner import Scanner
+from rxllm.text.scanner import Scanner, Stretch
+
+if TYPE_CHECKING:
+    from rxllm.text.redaction import Redactor
 
 _MARK = re.compile(r'["{}\[\],:]')
 _BETWEEN_MARKS = re.compile(r"\s*+(?:true|false|null|(?P<number>-?\d[-+.\deE]*+))?\s*")
 
 
 class JsonRedaction:
-    def __init__(self, patterns: list[Pattern], replacement: str, redact: Callable[[str], str]) -> None:
-        self._patterns, self._redact = patterns, redact
-        self._replacement = dumps(replacement).decode()[1:-1]
+    def __init__(self, redactor: "Redactor") -> None:
+        self._redactor = redactor
+        self._replacement = dumps(redactor.replacement).decode()[1:-1]
         self._string: Scanner | None = None
         self._held: list[str] = []  # as it was spelt
         self._waiting = ""  # the start of an escape
@@ -34,7 +36,8 @@ class JsonRedaction:
             if self._string:
                 end = settled_end(text, at)
                 closed = text.startswith('"', end)
-                out.append(self._in_string(self._string, text[at:end], closed))
+                self._held.append(text[at:end])
+                out.append(self._respelt(self._string.feed(unescape(text[at:end]), closed)))
                 if not closed:
                     self._waiting = text[end:]
                     break
@@ -46,7 +49,7 @@ class JsonRedaction:
                 if self._broken:
                     at = end
                     continue
-                self._string = Scanner(self._patterns) if mark[0] == '"' else None
+                self._string = Scanner(self._redactor.patterns) if mark[0] == '"' else None
             else:
                 self._held.append(text[at:])
                 break
@@ -55,9 +58,13 @@ class JsonRedaction:
         return "".join(out)
 
     def flush(self) -> str:
+        """JSON that stops inside a value was cut short, so the beginning of a match is replaced too."""
         if self._string:
-            return self._in_string(self._string, self._waiting, last=True)
-        return self._redact("".join(self._held))
+            stretches = self._redactor.cut(self._string)
+            ends_in_match = bool(stretches) and stretches[-1][0] != "plain"
+            return self._respelt(stretches) + ("" if ends_in_match else self._waiting)
+        rest = "".join(self._held)
+        return self._redactor.text(rest, is_cut=bool(rest.strip()))
 
     def _scalar(self) -> str:
         text = "".join(self._held)
@@ -67,13 +74,11 @@ class JsonRedaction:
             return ""
         self._held.clear()
         number = scalar["number"]
-        if number and (clean := self._redact(number)) != number:
+        if number and (clean := self._redactor.text(number)) != number:
             return text.replace(number, dumps(clean).decode())
         return text
 
-    def _in_string(self, scanner: Scanner, raw: str, last: bool) -> str:
-        self._held.append(raw)
-        stretches = scanner.feed(unescape(raw), last)
+    def _respelt(self, stretches: list[Stretch]) -> str:
         if not stretches:
             return ""
         raw = "".join(self._held)

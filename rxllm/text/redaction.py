@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from operator import is_
-from typing import Any
+from typing import Any, assert_never
 
 from msgspec import to_builtins
 from msgspec.structs import replace
 
 from rxllm.parsing.json_string import raw_offsets, unescape
-from rxllm.protocol.arguments import read_call
+from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import ErrorInfo
-from rxllm.protocol.messages import Message
+from rxllm.protocol.messages import Message, WaitingCall
 from rxllm.protocol.parts import (
+    TEXT_PARTS,
     Citation,
     File,
     Image,
@@ -23,28 +25,67 @@ from rxllm.protocol.parts import (
     Text,
     ToolCall,
     ToolResult,
+    ToolSpec,
 )
 from rxllm.text.json_redaction import JsonRedaction
-from rxllm.text.patterns import Pattern, merged
+from rxllm.text.passage import Passage
+from rxllm.text.patterns import Pattern, Span, merged
 from rxllm.text.rewording import Splice, reworded
+from rxllm.text.scanner import Scanner, Stretch
 
 # A chance match inside a provider's signature would make it refuse the next request.
 _SEALED_KEY = re.compile(r"signature|encrypted", re.IGNORECASE)
 _BASE64 = re.compile(r"[\w+/=-]{64,}", re.ASCII)
+_TEXT_TYPE = re.compile(r"^text/|json|xml(?:;|$)|yaml")
+_BINARY_TYPE = re.compile(r"^(?:image|audio|video)/|pdf|zip")
+_A_FEW = 7  # characters, which are too few to tell a secret from the end of a word
+
+# The `provider_reason` of an answer that a stop sequence ended.
+STOP_SEQUENCE = "stop_sequence"
+Annotated = Text | Reasoning | Refusal | File | Image
 
 
 class Redactor:
+    """Each method returns its argument, or a copy of it without the matches. One serves one subscription."""
+
     def __init__(self, patterns: list[Pattern], replacement: str) -> None:
         self.patterns, self.replacement = patterns, replacement
+        self.tool_names: set[str] = set()  # the program chose these, and calls must still find their tools
+        self._beginnings: set[str] = set()  # of matches that were cut short
 
-    def text(self, text: str) -> str:
-        splices = self._splices(text)
+    def text(self, text: str, is_cut: bool = False) -> str:
+        splices = self._splices(text, is_cut)
         return self._spliced(text, splices) if splices else text
 
     def optional(self, text: str | None) -> str | None:
         return text and self.text(text)
 
-    def value(self, value: Any) -> Any:
+    def tool_name(self, name: str) -> str:
+        return name if name in self.tool_names else self.text(name)
+
+    def tool_output(self, text: str) -> str:
+        """It may quote what was cut short: a sub-agent's answer, or the arguments of an invalid call."""
+        text = self.text(text)
+        for beginning in sorted(self._beginnings, key=len, reverse=True):
+            text = text.replace(beginning, self.replacement)
+        return text
+
+    def cut(self, scanner: Scanner) -> list[Stretch]:
+        """The last stretches of a text that was cut short."""
+        stretches = scanner.end_part()
+        if len(beginning := scanner.undecided()) > _A_FEW:
+            self._beginnings.add(beginning)
+        return stretches + scanner.cut()
+
+    def last_stretches(self, scanner: Scanner, message: Message | None) -> list[Stretch]:
+        """Ends a text as its message ended. With no message, the stream itself broke off."""
+        stretches = scanner.end_part()
+        is_cut = message is None or message.status not in (None, "completed")
+        if message and message.provider_reason == STOP_SEQUENCE:  # a normal end, but not the model's choice
+            is_cut = is_cut or len(scanner.undecided()) > _A_FEW
+        return stretches + (self.cut(scanner) if is_cut else scanner.feed("", last=True))
+
+    def value(self, value: Any, has_seals: bool = False) -> Any:
         """The value itself if nothing in it matches, and otherwise a copy in plain types."""
         if value is None or isinstance(value, bool):
             return value
@@ -53,11 +94,14 @@ class Redactor:
         if isinstance(value, Mapping):
             keys, items = list(value), list(value.values())
             new_keys = self.value(keys)
-            new_items = [item if _sealed(key, item) else self.value(item) for key, item in value.items()]
+            new_items = [
+                item if has_seals and _sealed(key, item) else self.value(item, has_seals)
+                for key, item in value.items()
+            ]
             same = new_keys is keys and all(map(is_, new_items, items))
             return value if same else dict(zip(new_keys, new_items, strict=True))
         if isinstance(value, list | tuple | set | frozenset):
-            new_items = [self.value(item) for item in value]
+            new_items = [self.value(item, has_seals) for item in value]
             return value if all(map(is_, new_items, value)) else new_items
         exposed = _exposed(value)
         clean = self.value(exposed)
@@ -66,89 +110,128 @@ class Redactor:
         return clean.encode(errors="surrogateescape") if isinstance(value, bytes) else clean
 
     def message(self, message: Message) -> Message:
+        content = message.content
+        is_whole = message.status in (None, "completed") and message.provider_reason != STOP_SEQUENCE
+        if is_whole and len({type(part) for part in content}) == len(content):
+            return self.envelope(message, tuple(map(self.part, content)))
+        parts = [part if part.type in TEXT_PARTS else self.part(part) for part in content]
+        for kind in TEXT_PARTS.values():
+            if texts := {at: part for at, part in enumerate(content) if isinstance(part, kind)}:
+                passage = Passage(self)
+                for at, part in texts.items():
+                    segment = passage.add(ignore, partial(parts.__setitem__, at))
+                    passage.feed(segment, part.text)
+                    passage.end(segment, part)
+                passage.finish(message)
+        return self.envelope(message, tuple(parts))
+
+    def envelope(self, message: Message, content: tuple[Part, ...]) -> Message:
+        """Cleans all of a message but its content, which is given already clean."""
         return replace(
             message,
-            content=tuple(map(self.part, message.content)),
+            content=content,
+            provider_reason=self.optional(message.provider_reason),
             sections=self.value(message.sections),
+            add_tools=message.add_tools and tuple(map(self._tool, message.add_tools)),
+            remove_tools=message.remove_tools and tuple(map(self.tool_name, message.remove_tools)),
             name=self.optional(message.name),
             error=self.error(message.error),
-            waiting=tuple(
-                replace(
-                    each, call=self.whole_call(each.call), messages=tuple(map(self.message, each.messages))
-                )
-                for each in message.waiting
-            ),
+            waiting=message.waiting and tuple(map(self._waiting, message.waiting)),
         )
 
     def error(self, error: ErrorInfo | None) -> ErrorInfo | None:
-        return error and replace(error, message=self.text(error.message), code=self.optional(error.code))
-
-    def whole_call(self, call: ToolCall) -> ToolCall:
-        return replace(self.call(call), provider_data=self.value(call.provider_data))
+        return error and replace(
+            error,
+            message=self.text(error.message),
+            code=self.optional(error.code),
+            request_id=self.optional(error.request_id),
+        )
 
     def part(self, part: Part) -> Part:
         match part:
             case Text() | Reasoning() | Refusal():
-                splices = self._splices(part.text)
-                part = reworded(part, self._spliced(part.text, splices), splices)
+                if splices := self._splices(part.text):
+                    part = reworded(part, self._spliced(part.text, splices), splices)
             case ToolCall():
-                part = self.call(part)
+                return self.call(part)
             case ToolResult():
                 attachments: Any = tuple(map(self.part, part.attachments))
-                part = replace(part, content=self.text(part.content), attachments=attachments)
-            case File():
+                content, name = self.tool_output(part.content), self.tool_name(part.name)
+                return replace(part, content=content, name=name, attachments=attachments)
+            case File() | Image():
                 # A match in binary data is chance, and replacing it would break the file.
-                textual = re.search(r"^text/|json|xml$|yaml", part.media_type or "")
-                data = self.value(part.data) if textual else part.data
-                part = replace(part, data=data, url=self.optional(part.url), name=self.optional(part.name))
-            case Image():
-                part = replace(part, url=self.optional(part.url))
+                data = self.value(part.data) if _holds_text(part) else part.data
+                part = replace(part, data=data, url=self.optional(part.url))
+                if isinstance(part, File):
+                    part = replace(part, name=self.optional(part.name))
+            case ProviderPart():
+                data = self.value(part.data, has_seals=True)
+                return replace(part, data=data, tool_name=self.optional(part.tool_name))
+            case _:
+                assert_never(part)
         return self.annotations(part)
 
-    def annotations(self, part: Part) -> Part:
+    def annotations(self, part: Annotated) -> Part:
         """Cleans what a provider attached to a part."""
-        if isinstance(part, ProviderPart):
-            return replace(part, data=self.value(part.data))
-        if isinstance(part, ToolResult):
-            return part
         if isinstance(part, Text) and part.citations:
             part = replace(part, citations=tuple(map(self._citation, part.citations)))
-        data = self.value(part.provider_data)
+        data = self.value(part.provider_data, has_seals=True)
         if data is part.provider_data:
             return part
         return Reasoning(part.text) if isinstance(part, Reasoning) else replace(part, provider_data=data)
 
-    def json(self) -> JsonRedaction:
-        return JsonRedaction(self.patterns, self.replacement, self.text)
-
     def call(self, call: ToolCall) -> ToolCall:
-        redaction = self.json()
-        text = redaction.feed(call.arguments_text) + redaction.flush()
-        arguments = call.arguments
-        if not text:  # a call that the program made up
-            arguments = self.value(arguments)
-        elif arguments is not None and text != call.arguments_text:
-            again = read_call(call.id, call.name, text)
-            return replace(call, arguments=again.arguments, arguments_text=text, error=again.error)
-        return replace(call, arguments=arguments, arguments_text=text, error=self.optional(call.error))
+        redaction = JsonRedaction(self)
+        return replace(
+            call,
+            name=self.tool_name(call.name),
+            arguments=self.value(call.arguments),  # a hook may have made them differ from their text
+            arguments_text=redaction.feed(call.arguments_text) + redaction.flush(),
+            error=self.optional(call.error),
+            provider_data=self.value(call.provider_data, has_seals=True),
+        )
+
+    def _waiting(self, waiting: WaitingCall) -> WaitingCall:
+        messages = tuple(map(self.message, waiting.messages))
+        return replace(waiting, call=self.call(waiting.call), messages=messages)
+
+    def _tool(self, tool: ToolSpec) -> ToolSpec:
+        description, parameters = self.text(tool.description), self.value(tool.parameters)
+        return replace(tool, name=self.tool_name(tool.name), description=description, parameters=parameters)
 
     def _citation(self, citation: Citation) -> Citation:
         fields = ("url", "title", "cited_text", "provider_data")
-        return replace(citation, **{field: self.value(getattr(citation, field)) for field in fields})
+        return replace(citation, **{field: self.value(getattr(citation, field), True) for field in fields})
 
-    def _splices(self, text: str) -> list[Splice]:
-        spans = [span for pattern in self.patterns for span in pattern.spans(text)]
+    def _splices(self, text: str, is_cut: bool = False) -> list[Splice]:
+        spans = self._spans(text, is_cut)
         if "\\" in text:  # it may be JSON, as tool results often are
-            meant = unescape(text)
-            hidden = merged(span for pattern in self.patterns for span in pattern.spans(meant))
+            hidden = merged(self._spans(unescape(text), is_cut))
             offsets = raw_offsets(text, [offset for span in hidden for offset in span])
             spans += zip(offsets, offsets, strict=True)
-        return [Splice(start, end, len(self.replacement)) for start, end in merged(spans)]
+        return [Splice(start, end, len(self.replacement)) for start, end in merged(spans)] if spans else []
+
+    def _spans(self, text: str, is_cut: bool) -> list[Span]:
+        spans = [
+            span for pattern in self.patterns if pattern.whole.search(text) for span in pattern.spans(text)
+        ]
+        if is_cut and (start := min(pattern.decided_until(text, 0) for pattern in self.patterns)) < len(text):
+            spans.append((start, len(text)))
+        return spans
 
     def _spliced(self, text: str, splices: list[Splice]) -> str:
         starts = [0, *(splice.end for splice in splices)]
         ends = [*(splice.start for splice in splices), len(text)]
         return self.replacement.join([text[start:end] for start, end in zip(starts, ends, strict=True)])
+
+
+def _holds_text(file: File | Image) -> bool:
+    media_type = file.media_type or ""
+    if _TEXT_TYPE.search(media_type):
+        return True
+    if isinstance(file, Image) or _BINARY_TYPE.search(media_type) or file.data is None:
+        return False
+    return b"\0" not in file.data and not file.data.startswith(b"%PDF")
 
 
 def _sealed(key: object, item: object) -> bool:

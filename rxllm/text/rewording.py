@@ -1,11 +1,13 @@
 """Changes the text of a finished part, and keeps what else it holds true."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from msgspec.structs import replace
 
 from rxllm.protocol.parts import Citation, Part, Reasoning, Refusal, Text
+
+AnyPart = TypeVar("AnyPart", bound=Part)
 
 
 class Splice(NamedTuple):
@@ -16,16 +18,16 @@ class Splice(NamedTuple):
     length: int = 0
 
 
-def reworded(part: Part, text: str, splices: Sequence[Splice] = ()) -> Part:
+def reworded(part: AnyPart, text: str, splices: Sequence[Splice] = ()) -> AnyPart:
     if not isinstance(part, Text | Reasoning | Refusal) or text == part.text:
         return part
     if isinstance(part, Text):
         moved = (_moved(citation, splices) for citation in part.citations)
-        return replace(part, text=text, citations=tuple(filter(None, moved)))
+        return cast(AnyPart, replace(part, text=text, citations=tuple(filter(None, moved))))
     # A signature no longer fits, and encrypted content and provider data may hold the old text.
     # Flags cannot, and one of them marks a compaction's summary.
     flags = {key: value for key, value in (part.provider_data or {}).items() if isinstance(value, bool)}
-    return type(part)(text, provider_data=flags or None)
+    return cast(AnyPart, type(part)(text, provider_data=flags or None))
 
 
 def _moved(citation: Citation, splices: Sequence[Splice]) -> Citation | None:

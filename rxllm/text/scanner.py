@@ -28,6 +28,8 @@ class Scanner:
         self._owed = 0  # characters to wait for before the next scan
         self._given = 0
         self._cursors = [0] * len(patterns)  # each pattern is decided up to here
+        self._part_cursors: list[int] = []  # the same, for matches in the latest part taken alone
+        self._part_start = 0
         self._spans: list[Span] = []
 
     def feed(self, text: str, last: bool = False) -> list[Stretch]:
@@ -35,17 +37,43 @@ class Scanner:
             return [("plain", text)] if text else []
         self._fresh.append(text)
         self._owed -= len(text)
-        if self._owed > 0 and not last:
-            return []
+        return [] if self._owed > 0 and not last else self._scan(last, last)
+
+    def end_part(self) -> list[Stretch]:
+        """Marks a seam. Matches may cross it, and those that either side has on its own count too."""
+        self._part_cursors = self._part_cursors or self._cursors.copy()
+        stretches = self._scan(text_ends=False, part_ends=True)
+        self._part_start = len(self._text)
+        return stretches
+
+    def undecided(self) -> str:
+        """The end of the text, from where a match may have begun. Call `end_part` first."""
+        return self._text[min(self._cursors) :]
+
+    def cut(self) -> list[Stretch]:
+        """Ends a text that was cut short: what may have been the beginning of a match counts as one."""
+        stretches = self.end_part()
+        if beginning := self.undecided():
+            self._spans.append((len(self._text) - len(beginning), len(self._text)))
+        return stretches + self._scan(text_ends=True, part_ends=True)
+
+    def _advance(self, cursors: list[int], offset: int, ends: bool) -> int:
+        """Collects the matches now decided in the text from `offset`, and returns how far that is."""
+        text = self._text[offset:]
+        for at, pattern in enumerate(self._patterns):
+            start = cursors[at] - offset
+            end = len(text) if ends else pattern.decided_until(text, start)
+            cursors[at] = end + offset
+            if end > start and pattern.whole.search(text, start):
+                self._spans += [(a + offset, b + offset) for a, b in pattern.spans(text, start) if a < end]
+        return min(cursors)
+
+    def _scan(self, text_ends: bool, part_ends: bool) -> list[Stretch]:
         text = self._text = self._text + "".join(self._fresh)
         self._fresh.clear()
-        cursors = self._cursors
-        for at, pattern in enumerate(self._patterns):
-            start = cursors[at]
-            cursors[at] = end = len(text) if last else pattern.decided_until(text, start)
-            if end > start and pattern.whole.search(text, start):
-                self._spans += [span for span in pattern.spans(text, start) if span[0] < end]
-        decided = min(cursors)
+        decided = self._advance(self._cursors, 0, text_ends)
+        if self._part_cursors:
+            decided = min(decided, self._advance(self._part_cursors, self._part_start, part_ends))
         stretches = self._give_matches(decided) if self._spans else []
         if decided > self._given:
             stretches.append(("plain", text[self._given : decided]))
@@ -77,4 +105,6 @@ class Scanner:
         self._text = self._text[count:]
         self._given -= count
         self._cursors = [cursor - count for cursor in self._cursors]
+        self._part_cursors = [cursor - count for cursor in self._part_cursors]
+        self._part_start = max(self._part_start - count, 0)
         self._spans = [(start - count, end - count) for start, end in self._spans]

@@ -1,23 +1,43 @@
+import asyncio
 import json
+import pickle
 import re
+import sys
 from dataclasses import dataclass
+from itertools import count
 
 import pytest
+import reactivex as rx
 from hypothesis import given
 from hypothesis import strategies as st
+from reactivex import operators as stock
 
-from rxllm import ErrorInfo, MisuseError
+from rxllm import ErrorInfo, MisuseError, ToolSpec, sinks, sources
 from rxllm.operators.redact import redact
 from rxllm.operators.smoothing import coalesce
+from rxllm.operators.stop_at import stop_at
 from rxllm.protocol.errors import TRUNCATED
-from rxllm.protocol.events import LoopEnd, Raw, StepStart, ToolProgress, ToolStart, whole_part
-from rxllm.protocol.fragments import Annotation, End, Piece, WholePart
-from rxllm.protocol.messages import Message
+from rxllm.protocol.events import (
+    Labelled,
+    LoopEnd,
+    Raw,
+    StepEnd,
+    StepStart,
+    ToolEnd,
+    ToolEvent,
+    ToolProgress,
+    ToolStart,
+    ToolWaiting,
+    UserInput,
+    whole_part,
+)
+from rxllm.protocol.fragments import Annotation, End, Finish, Piece, WholePart
+from rxllm.protocol.messages import Message, WaitingCall
 from rxllm.protocol.parts import Citation, File, Image, ProviderPart, Reasoning, Text, ToolCall, ToolResult
 from rxllm.protocol.transcript import Transcript
 from tests.operators.text_streams import assembled, cut_texts, deltas_of, saying, shown_after_each, through
 from tests.support import bodies
-from tests.support.streams import collect, decoding, of_type, result, split
+from tests.support.streams import acollect, collect, decoding, of_type, on, result, split
 
 KEYS = redact(r"sk-\w+", replacement="#")
 
@@ -28,13 +48,134 @@ def arguments_through(operator, *fragments, ending=None):
     return events[-1].message.tool_calls[0], deltas_of(events, "tool-call.delta")
 
 
-@given(
-    cut_texts("sk-", "s", "k", "abc", " ", "-"), st.sampled_from([End(), End(TRUNCATED), End(cancelled="x")])
-)
-def test_any_cut_and_any_ending(deltas, end):
-    assert through(KEYS, assembled(*deltas, end=end))[-1].message.text == re.sub(
-        r"sk-\w+", "#", "".join(deltas)
+KEY = "sk-ABCDEF0123456789SECRET"
+CUTS = [[End(TRUNCATED)], [End(cancelled="cancelled")], [Finish("length"), End()]]
+TEXTS = cut_texts("sk-", "s", "k", "abc", " ", "-")
+
+
+def in_parts(deltas):
+    """Each delta is a text part of its own, and reasoning lies between them."""
+    return [each for delta in deltas for each in (delta, Piece("reasoning", "Hm."))]
+
+
+@given(TEXTS, st.booleans())
+def test_a_finished_answer_loses_only_its_matches(deltas, apart):
+    events = through(KEYS, assembled(*(in_parts(deltas) if apart else deltas)))
+    assert events[-1].message.text == re.sub(r"sk-\w+", "#", "".join(deltas))
+
+
+@given(TEXTS, st.sampled_from(CUTS))
+def test_a_cut_answer_also_loses_the_beginning_of_a_match(deltas, end):
+    expected = re.sub(r"sk-\w+|s(k-?)?$", "#", "".join(deltas))
+    events = through(
+        redact(re.compile(r"sk-\w+"), replacement="#"), assembled(*deltas, *end[:-1], end=end[-1])
     )
+    assert events[-1].message.text == expected
+
+
+@pytest.mark.parametrize("at", [1, 12, len(KEY) - 1])
+@pytest.mark.parametrize("between", [Reasoning("Hm."), sources.fake_call("f")])
+def test_a_secret_that_spans_parts(at, between):
+    script = [f"It is {KEY[:at]}", between, f"{KEY[at:]}."]
+    events = collect(sources.chat(sources.fake(script), Message.user(*script[::2])).pipe(redact(KEY)))
+    assert (
+        "".join(deltas_of(events))
+        == events[-1].message.text
+        == events[0].input[0].text
+        == "It is [redacted]."
+    )
+
+
+def test_parts_that_are_open_together_are_matched_in_the_order_of_the_message():
+    events = through(
+        KEYS, assembled(Piece("text", "a ", 1), Piece("text", "-b c", 2), Piece("text", "sk", 1))
+    )
+    assert events[-1].message.text == "".join(deltas_of(events)) == "a # c"
+
+
+def test_a_match_that_a_part_has_on_its_own_still_counts():
+    events = through(redact(r"\b\d{4}\b", replacement="#"), assembled(*in_parts(["pin", "1234", "ok"])))
+    assert events[-1].message.text == "pin#ok"
+
+
+def test_a_part_with_nothing_held_ends_at_once():
+    events = assembled(*in_parts(["Fine."]))
+    assert through(KEYS, events) == events
+
+
+def test_a_stream_that_breaks_off_shows_no_beginning():
+    cut = saying("It is ", KEY[:-1]).pipe(stock.take(4))
+    assert cut.pipe(redact(KEY), sinks.result()).run().message.text == "It is [redacted]"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"), [(KEY, "[redacted]"), ("cats SECRET", "cats "), ("catsSECRET", "cats")]
+)
+def test_a_stop_sequence_inside_a_secret(text, expected):
+    assert result(saying(text).pipe(stop_at("SECRET"), redact(KEY))).message.text == expected
+
+
+@pytest.mark.parametrize(
+    "text", [f'{{"a": "{KEY[:-1]}', f'{{"a": "{KEY[:-1]}\\u00', f"{{a: {KEY[:-1]}", '{"a": 41111111']
+)
+def test_arguments_that_are_cut_show_no_beginning(text):
+    call, deltas = arguments_through(redact(KEY, r"\d{16}"), *split(text, 5), ending=b"")
+    assert call.arguments_text == "".join(deltas) == re.sub(r"sk-.*|\d+$", "[redacted]", text)
+
+
+def test_a_cut_message_in_the_history_shows_no_beginning():
+    history = ["Key?", Message("assistant", KEY[:-1], status="cancelled"), "Go on."]
+    assert (
+        collect(sources.chat(sources.fake("No."), history).pipe(redact(KEY)))[0].input[1].text == "[redacted]"
+    )
+
+
+def test_the_result_of_a_sub_agent_that_was_cut_shows_no_beginning():
+    events = [
+        *collect(decoding(bodies.calling(("c1", "f", {})))),
+        ToolStart("c1"),
+        *(ToolEvent("c1", event) for event in assembled(KEY[:9], KEY[9:-1], end=End(TRUNCATED))),
+        ToolEnd("c1", "f", 1),
+        *whole_part(0, ToolResult("c1", KEY[:-1])),
+    ]
+    assert "sk-" not in repr(through(redact(KEY), events))
+
+
+def test_nothing_survives_in_calls_that_wait_or_in_steering():
+    rewritten = ToolCall("c1", "sk-LEAK", {"signature": "sk-" + "LEAK" * 20}, "{}")
+    said = Message("user", File(b"sk-LEAK", name="a.csv"), name="sk-LEAK")
+    tools = Message.system(add_tools=[ToolSpec("f", "sk-LEAK", {"default": "sk-LEAK"})])
+    waiting = (WaitingCall(rewritten, "sub-agent", (said,)),)
+    message = Message("assistant", rewritten, waiting=waiting, provider_reason="sk-LEAK")
+    events = [
+        StepStart(input=Transcript((tools, message)), purpose="resume"),
+        *whole_part(0, rewritten),
+        StepEnd("completed", message, purpose="resume", compacted=Transcript((said,))),
+        ToolWaiting(rewritten, "approval"),
+        UserInput(said),
+        LoopEnd("waiting", compacted=Transcript((said,)), pending=(rewritten,), undelivered=(said,)),
+    ]
+    assert b"LEAK" not in pickle.dumps(through(KEYS, events))
+    assert b"LEAK" not in pickle.dumps(
+        list(sinks.iterate(rx.from_iterable(Labelled("a", e) for e in events).pipe(KEYS)))
+    )
+
+
+async def test_a_long_history_gives_the_event_loop_turns(monkeypatch):
+    monkeypatch.setattr(sys.modules[redact.__module__], "monotonic", count(step=0.001).__next__)
+    turns, seen = count(), []
+
+    def turn():
+        if not seen:
+            next(turns)
+            asyncio.get_running_loop().call_soon(turn)
+
+    turn()
+    model = sources.fake(lambda sent: f"{len(seen)} seen")
+    events = await acollect(sources.chat(model, ["sk-a"] * 500).pipe(KEYS, on("step.start", seen.append)))
+    assert next(turns) > 50
+    assert {message.text for message in events[0].input} == {"#"}
+    assert events[-1].message.text == "1 seen"  # the request waited for step.start to be delivered
 
 
 def test_only_what_may_be_a_match_is_held():
@@ -122,8 +263,8 @@ def test_only_changed_reasoning_loses_its_signature():
         facts = Annotation("reasoning", key, signature="sig", encrypted_content="x", provider_data={"id": 1})
         return Piece("reasoning", text, key), facts
 
-    events = through(KEYS, assembled(*thought("sk-a", 1), *thought("fine", 2)))
-    assert events[-1].message.content == (Reasoning("#"), Reasoning("fine", "sig", "x", {"id": 1}))
+    events = through(KEYS, assembled(*thought("sk-a", 1), *thought(" fine", 2)))
+    assert events[-1].message.content == (Reasoning("#"), Reasoning(" fine", "sig", "x", {"id": 1}))
 
 
 def test_citations_are_cleaned_and_follow_their_text():

@@ -1,0 +1,44 @@
+"""The base of stages that let events wait, and then pass them on in order."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Generic, TypeVar
+
+from rxllm.protocol.events import Event
+from rxllm.runtime.stage import Stage
+
+Entry = TypeVar("Entry")
+
+
+class Backlog(Stage[Event, Event], Generic[Entry]):
+    """The source's completion or error waits behind the queue. A subclass may `hold` the flow meanwhile."""
+
+    def __init__(self) -> None:
+        self.queue: deque[Entry] = deque()
+        self.ending: Callable[[], None] | None = None
+
+    def advance(self) -> None:
+        """Passes on as much of the queue as may go now."""
+        raise NotImplementedError
+
+    def start(self) -> None:
+        self.on_close(partial(self.flow.release, self))
+        self.connect()
+
+    def on_completed(self) -> None:
+        self.end_with(self.complete)
+
+    def on_error(self, error: Exception) -> None:
+        self.end_with(partial(self.fail, error))
+
+    def end_with(self, ending: Callable[[], None]) -> None:
+        self.ending = ending
+        self.guarded(self.drain)
+
+    def drain(self) -> None:
+        self.advance()
+        if not self.queue:
+            self.flow.release(self)
+            if self.ending:
+                self.ending()
