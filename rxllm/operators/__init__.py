@@ -8,13 +8,16 @@ from rxllm.operators.compaction import take_until_compaction
 from rxllm.operators.cost import accumulate_cost
 from rxllm.operators.decoding import assemble, parse_wire, sse_decode, track_tool_calls
 from rxllm.operators.demux import PartStream, demux
+from rxllm.operators.guard import guard
 from rxllm.operators.listeners import with_event_target
 from rxllm.operators.partial_json import JsonUpdate, partial_json
 from rxllm.operators.redact import redact
+from rxllm.operators.repetition import stop_repetition
 from rxllm.operators.retry import fallback, retry
 from rxllm.operators.smoothing import coalesce, smooth
 from rxllm.operators.snapshots import Snapshot, snapshots
 from rxllm.operators.stop_at import stop_at
+from rxllm.operators.text import text
 from rxllm.operators.think_tags import split_think_tags
 from rxllm.operators.timeout import timeout
 from rxllm.operators.tool_running.operator import run_tools
@@ -37,6 +40,7 @@ __all__ = [
     "coalesce",
     "demux",
     "fallback",
+    "guard",
     "parse_wire",
     "partial_json",
     "redact",
@@ -47,7 +51,9 @@ __all__ = [
     "split_think_tags",
     "sse_decode",
     "stop_at",
+    "stop_repetition",
     "take_until_compaction",
+    "text",
     "timeout",
     "trace",
     "track_tool_calls",

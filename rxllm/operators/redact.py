@@ -85,14 +85,18 @@ class _Redacting(Rewriting):
         start = replace(start, name=start.name and redactor.tool_name(start.name))
         return (_Arguments if kind == "tool-call" else _Whole)(self, start, redactor)
 
-    def finish_parts(self, end: StepEnd | None) -> None:
-        passages, self._passages = self._passages, {}
-        for passage in passages.values():
-            passage.finish(replace(end.message, status=end.status) if end else None)
+    def finish_parts(self, end: StepEnd) -> StepEnd:
+        self._finish_passages(replace(end.message, status=end.status))
+        return end
 
     def release_all(self) -> None:
-        self.finish_parts(None)
+        self._finish_passages(None)
         super().release_all()
+
+    def _finish_passages(self, message: Message | None) -> None:
+        passages, self._passages = self._passages, {}
+        for passage in passages.values():
+            passage.finish(message)
 
     def rewrite(self, event: NotOfAPart) -> Event | None:
         redactor = self._redactor

@@ -28,8 +28,20 @@ def retry(
 ) -> Operator[Event, Event]:
     """Retries a request after a transient error, even in mid-stream.
 
-    Waits start at `delay` and double, with jitter; the provider's `retry_after` replaces them. None is
-    longer than `max_delay`. `when` narrows the errors that are retried.
+    Args:
+        max_retries: The most requests to make after the first.
+        delay: The seconds of the first wait. Waits double, with jitter. A `retry_after` replaces them.
+        max_delay: The seconds of the longest wait.
+        when: Narrows the errors that are retried.
+
+    Example:
+        ```python
+        from rxllm import ErrorInfo, operators as ops, sinks, sources
+
+        model = sources.fake(["At", ErrorInfo("network", "Reset.", retryable=True)], "At noon.")
+        message = await sources.chat(model, "When?").pipe(ops.retry(delay=0), sinks.final_message())
+        assert message.text == "At noon."
+        ```
     """
     if max_retries < 0:
         raise MisuseError(f"max_retries cannot be {max_retries}.")
@@ -47,6 +59,19 @@ def fallback(*sources: Observable[Event], when: When = None) -> Operator[Event, 
     """Moves to the next of `sources` when a step fails, for any reason or for those that `when` accepts.
 
     In a loop's `each_step`, a `sources.chat` given here is sent that step's messages and tools.
+
+    Args:
+        *sources: The streams to try, in order.
+        when: Whether an error is a reason to move on.
+
+    Example:
+        ```python
+        from rxllm import ErrorInfo, operators as ops, sinks, sources
+
+        first = sources.chat(sources.fake(ErrorInfo("auth", "Bad key.")), "When?")
+        spare = sources.chat(sources.fake("At noon."), "When?")
+        assert (await first.pipe(ops.fallback(spare), sinks.final_message())).text == "At noon."
+        ```
     """
     require_streams("fallback", sources)
     return operator(lambda: _Fallback(sources, when))

@@ -131,8 +131,9 @@ class Rewriting(Stage[Event, Event]):
         """A `step.end` already holds the parts as they were shown."""
         return event
 
-    def finish_parts(self, end: StepEnd) -> None:
-        """The last moment to close parts that were kept open."""
+    def finish_parts(self, end: StepEnd) -> StepEnd:
+        """The last moment to close parts that were kept open. `end` still has the message as it came."""
+        return end
 
     def rewrite_message(self, message: Message) -> Message:
         """A message of the history that did not pass through this stage."""
@@ -147,7 +148,7 @@ class Rewriting(Stage[Event, Event]):
     def read_ahead(self, item: Event | Nested) -> Iterator[None]:
         """Rewrites the histories in an event, a message for each `next`, so that `on_next` finds it done."""
         if isinstance(item, Nested):
-            yield from self._lane(item).read_ahead(item.event)
+            yield from self.lane(item).read_ahead(item.event)
         else:
             for transcript in histories_in(item):
                 yield from self._read_history(transcript.messages)
@@ -162,9 +163,9 @@ class Rewriting(Stage[Event, Event]):
         self._histories = [*self._histories[-1:], (messages, tuple(shown))]
 
     def rewrite_nested(self, item: Nested) -> None:
-        self._lane(item).on_next(item.event)
+        self.lane(item).on_next(item.event)
 
-    def _lane(self, item: Nested) -> "Rewriting":
+    def lane(self, item: Nested) -> "Rewriting":
         if item.lane not in self._lanes:
             wrapper: Any = item
             receiver = Observer[Event](lambda event: self.emit(replace(wrapper, event=event)), self.fail)
@@ -224,7 +225,7 @@ class Rewriting(Stage[Event, Event]):
             self.emit(rewritten)
 
     def _end_step(self, end: StepEnd) -> None:
-        self.finish_parts(end)
+        end = self.finish_parts(end)
         content, self.parts = tuple(filter(None, self.parts)), []
         original = message = end.message
         if content != original.content:

@@ -1,16 +1,16 @@
 """`smooth` and `coalesce`: they cut the deltas anew, and leave the parts as they are."""
 
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from threading import RLock
 
 from reactivex import Observable
 
+from rxllm.operators.pacing import Pacing
 from rxllm.operators.rewriting import Edit, Rewriting, Shown
 from rxllm.parsing.live_json import opens_object
 from rxllm.protocol.errors import unknown_name
-from rxllm.protocol.events import TEXT_DELTAS, ContentStart, Event, StepEnd
+from rxllm.protocol.events import ContentStart, Event
 from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.parts import TEXT_PARTS
 from rxllm.runtime.flow import Cancel
@@ -19,27 +19,58 @@ from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, Stream, operator
 from rxllm.text.units import UNITS, Unit, UnitCutter
 
-_BACKLOG = 1024  # events waiting their turn, at which the source is asked to pause
-_BATCH_CHARACTERS = 65_536  # the same, for text that waits for the end of an interval
+_BATCH_CHARACTERS = 65_536  # of text that waits for an interval to end, at which the source is asked to pause
+_LONGEST_GAP = 0.05  # seconds between deltas, when only `max_lag` is given
 
 
-@in_specs("operator", "by", "delay")
-def smooth(by: Unit = "word", *, delay: float = 0) -> Operator[Event, Event]:
-    """Makes each delta of text, reasoning or refusal one word or sentence, `delay` seconds or more apart."""
+@in_specs("operator", "by", "delay", "max_lag")
+def smooth(by: Unit = "word", *, delay: float = 0, max_lag: float | None = None) -> Operator[Event, Event]:
+    """Makes each delta of text, reasoning or refusal one word or sentence, and can pace them.
+
+    Args:
+        by: `"word"` or `"sentence"`.
+        delay: The seconds between deltas.
+        max_lag: The most seconds that a delta may wait. The deltas are paced evenly, and come faster than
+            `delay` when they must. With no `delay`, they are at most 0.05 s apart.
+
+    Example:
+        ```python
+        from rxllm import operators as ops, sources
+
+        answer = sources.chat(sources.fake("It is late. Go home."), "Any advice?")
+        pieces = [piece async for piece in answer.pipe(ops.smooth("sentence", max_lag=0.1), ops.text())]
+        assert pieces == ["It is late. ", "Go home."]
+        ```
+    """
     if by not in UNITS:
         raise unknown_name("unit", by, UNITS)
     check_seconds(delay=delay, may_be_zero=True)
+    check_seconds(max_lag=max_lag)
 
     def apply(source: Observable[Event]) -> Stream[Event]:
         cut = Stream(lambda: _Smoothing(by), source)
-        return Stream(lambda: _Pacing(delay), cut) if delay else cut
+        if max_lag is not None:
+            return Stream(lambda: Pacing(delay or _LONGEST_GAP, max_lag), cut)
+        return Stream(lambda: Pacing(delay), cut) if delay else cut
 
     return apply
 
 
 @in_specs("operator", "seconds")
 def coalesce(seconds: float = 0.05) -> Operator[Event, Event]:
-    """Joins deltas, so that a part has at most one in each interval. The first after a lull goes at once."""
+    """Joins deltas, so that a part has at most one in each interval. The first after a lull goes at once.
+
+    Args:
+        seconds: The length of an interval.
+
+    Example:
+        ```python
+        from rxllm import operators as ops, sources
+
+        answer = sources.chat(sources.fake("It is late."), "Any advice?")
+        assert [piece async for piece in answer.pipe(ops.coalesce(60), ops.text())] == ["It", " is late."]
+        ```
+    """
     check_seconds(seconds=seconds)
     return operator(lambda: _Coalescing(seconds))
 
@@ -88,50 +119,6 @@ class _Interval:
         with self.lock:
             self.running = False
             self._elapsed()
-
-
-class _Pacing(Stage[Event, Event]):
-    def __init__(self, delay: float) -> None:
-        self._interval = _Interval(self, delay, self._drain)
-        self._queue: deque[Event] = deque()
-        self._ending: Callable[[], None] | None = None
-
-    def start(self) -> None:
-        self.on_close(self._interval.cancel)
-        self.on_close(partial(self.flow.release, self))
-        self.connect()
-
-    def on_next(self, event: Event) -> None:
-        with self._interval.lock:
-            self._queue.append(event)
-            self._drain()
-            # A loop must not begin another step before what is downstream has seen this one end.
-            if self._queue and (type(event) is StepEnd or len(self._queue) >= _BACKLOG):
-                self.flow.hold(self)
-
-    def on_completed(self) -> None:
-        self._end_with(self.complete)
-
-    def on_error(self, error: Exception) -> None:
-        self._end_with(partial(self.fail, error))
-
-    def _end_with(self, ending: Callable[[], None]) -> None:
-        with self._interval.lock:
-            self._ending = ending
-            self.guarded(self._drain)
-
-    def _drain(self) -> None:
-        queue = self._queue
-        while queue:
-            # Once a stop is asked for, what has arrived goes at once.
-            if type(queue[0]) in TEXT_DELTAS.values() and not self.flow.interrupt:
-                if self._interval.running:
-                    return
-                self._interval.begin()
-            self.emit(queue.popleft())
-        self.flow.release(self)
-        if self._ending:
-            self._ending()
 
 
 class _Coalescing(Rewriting):

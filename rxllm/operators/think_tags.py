@@ -15,7 +15,18 @@ from rxllm.text.scanner import Scanner, Stretch
 def split_think_tags(tag: str = "think", *, starts_open: bool = False) -> Operator[Event, Event]:
     """Turns the text between `<think>` and `</think>` into reasoning parts.
 
-    `starts_open` is for a chat template that puts the opening tag in the prompt.
+    Args:
+        tag: The tag's bare name.
+        starts_open: Set it if the model's chat template puts the opening tag in the prompt.
+
+    Example:
+        ```python
+        from rxllm import operators as ops, sinks, sources
+
+        answer = sources.chat(sources.fake("<think>Two and two.</think>Four."), "2 + 2?")
+        message = await answer.pipe(ops.split_think_tags(), sinks.final_message())
+        assert (message.reasoning, message.text) == ("Two and two.", "Four.")
+        ```
     """
     if not re.fullmatch(r"[\w:-]+", tag):
         raise MisuseError(f'A tag is a bare name, such as "think", not {tag!r}.')

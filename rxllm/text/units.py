@@ -35,6 +35,8 @@ class UnitCutter:
             if end > len(text):
                 self._held = text[start:]
                 return units
+            if not last:  # a piece that is judged alone should not end inside a word
+                end = text.rfind(" ", end - self._longest // 4, end) + 1 or end
             units.append(text[start:end])
             start, searched = end, 0
 

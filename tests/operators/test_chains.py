@@ -36,6 +36,10 @@ async def follow(part):
     await part.done
 
 
+async def is_no_secret(text):
+    return "secret" not in text
+
+
 def side_request():
     """It has tools and a retry of its own, neither of which may reach the request that is being tested."""
     model = sources.fake(ErrorInfo("overloaded", "Busy", True, 0), "A plan.")
@@ -58,6 +62,9 @@ ANYWHERE = {
     "demux": lambda n: ops.demux(text=follow, tool_call=follow),
     "json": lambda n: ops.partial_json(lambda update: update.value),
     "smooth": lambda n: ops.smooth(),
+    "paced": lambda n: ops.smooth(max_lag=0.001),
+    "guard": lambda n: ops.guard(is_no_secret, ("word", "sentence", "whole")[n % 3]),
+    "repetition": lambda n: ops.stop_repetition(),
     "coalesce": lambda n: ops.coalesce(0.0005),
     "stop_at": lambda n: ops.stop_at("c d"),
     "redact": lambda n: ops.redact("secret"),
@@ -161,7 +168,7 @@ async def exercise(script, before, after, shape, ending, at):
             ]
         await acollect(reactivex.from_iterable(events))
         assert shape != "loop" or events[-1].type == "loop.end"
-        if "stop_at" not in dict(after):  # it may hide what went on
+        if not {"stop_at", "guard"} & dict(after).keys():  # they may hide what went on
             results = {
                 e.content.call_id for e in of_type(events, "content.end") if e.content.type == "tool-result"
             }

@@ -1,6 +1,9 @@
+from itertools import accumulate
+
 import pytest
 import reactivex as rx
 from hypothesis import given
+from hypothesis import strategies as st
 from reactivex import operators as stock
 from reactivex.subject import Subject
 from reactivex.testing import TestScheduler
@@ -67,6 +70,24 @@ def test_pacing():
         (50, "content.end"),
         (50, "step.end"),
     ]
+
+
+def test_a_burst_is_spread_evenly_over_the_lag():
+    seen = timed(assembled("a " * 11), [0] * 5, smooth(delay=5, max_lag=10))
+    assert [time for time, delta in seen if delta == "a "] == pytest.approx(list(range(11)))
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 12), st.integers(1, 40)), min_size=1, max_size=6),
+    st.sampled_from([0, 2]),
+)
+def test_no_delta_is_further_behind_than_the_lag(bursts, delay):
+    times = list(accumulate(wait for wait, _ in bursts))
+    events = assembled(*("a " * words for _, words in bursts))
+    seen = timed(events, [0, 0, *times, times[-1], times[-1]], smooth(delay=delay, max_lag=10))
+    arrivals = [time for time, (_, words) in zip(times, bursts, strict=True) for _ in range(words)]
+    given_at = [time for time, delta in seen if delta == "a "]
+    assert all(0 <= left - came <= 10.001 for came, left in zip(arrivals, given_at, strict=True))
 
 
 def test_pacing_pauses_a_source_that_runs_ahead():
