@@ -5,6 +5,7 @@ from rxllm.operators.budget import budget
 from rxllm.operators.cancel import cancel_on
 from rxllm.operators.check_protocol import check_protocol
 from rxllm.operators.compaction import take_until_compaction
+from rxllm.operators.continuing import continue_on_length
 from rxllm.operators.cost import accumulate_cost
 from rxllm.operators.decoding import assemble, parse_wire, sse_decode, track_tool_calls
 from rxllm.operators.demux import PartStream, demux
@@ -18,6 +19,7 @@ from rxllm.operators.smoothing import coalesce, smooth
 from rxllm.operators.snapshots import Snapshot, snapshots
 from rxllm.operators.stop_at import stop_at
 from rxllm.operators.text import text
+from rxllm.operators.text_calls import parse_tool_calls
 from rxllm.operators.think_tags import split_think_tags
 from rxllm.operators.timeout import timeout
 from rxllm.operators.tool_running.operator import run_tools
@@ -38,9 +40,11 @@ __all__ = [
     "cancel_on",
     "check_protocol",
     "coalesce",
+    "continue_on_length",
     "demux",
     "fallback",
     "guard",
+    "parse_tool_calls",
     "parse_wire",
     "partial_json",
     "redact",

@@ -54,6 +54,7 @@ class Cut:
         message = replace(
             end.message, status=status, reason=reason, provider_reason=self._provider_reason or None
         )
+        end = replace(end, retry_in=None)
         return replace(
             end, status=status, reason=reason, error=error, retrying=False, message=message, compacted=None
         )

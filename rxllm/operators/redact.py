@@ -27,6 +27,7 @@ from rxllm.protocol.events import (
 )
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import TEXT_PARTS, Part, Reasoning, Refusal, Text, ToolCall
+from rxllm.runtime.flow import Notice, RequestOptions
 from rxllm.runtime.loops import running_loop
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Staged
@@ -35,6 +36,7 @@ from rxllm.text.json_redaction import JsonRedaction
 from rxllm.text.passage import Passage
 from rxllm.text.patterns import Patterns, as_literal_and_regex, compile_patterns
 from rxllm.text.redaction import Redactor
+from rxllm.tools import spec_of
 
 _SLICE_SECONDS = 0.005  # of work on a history, before the event loop gets a turn
 
@@ -75,7 +77,12 @@ class _Redacting(Rewriting):
     def start(self) -> None:
         if self.source:
             self.source = Staged(partial(_ReadingAhead, self), self.source)
-            self.connect()
+            self.connect(self.branch(self.flow.downstream._replace(notify=self._notified)))
+
+    def _notified(self, news: Notice) -> None:
+        if type(news) is RequestOptions:
+            self._redactor.tool_names.update(spec_of(tool).name for tool in news.tools)
+        self.flow.downstream.notify(news)
 
     def edit(self, start: ContentStart) -> Edit:
         kind, redactor = start.content_type, self._redactor

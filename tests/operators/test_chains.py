@@ -75,7 +75,10 @@ ANYWHERE = {
     "observe_on": lambda n: rx.observe_on(AsyncIOScheduler(asyncio.get_running_loop())),
     "sink": lambda n: lambda source: side_request().pipe(rx.flat_map(lambda _: source)),
 }
+# These come before the tools run.
 REPEATING = {
+    "continue": lambda n: ops.continue_on_length(),
+    "calls": lambda n: ops.parse_tool_calls(),
     "retry": lambda n: ops.retry(delay=0),
     "fallback": lambda n: ops.fallback(sources.chat(sources.fake("Spare"), "Hi")),
     "hedge": lambda n: lambda source: sources.hedge(source, delay=n / 20_000),
@@ -91,9 +94,10 @@ def built(chain):
     return [(AFTER_TOOLS | REPEATING)[name](n) for name, n in chain]
 
 
-text = st.lists(st.sampled_from(["a ", "b. ", "c ", "d", "secret ", "<think>", "</think>"]), max_size=5).map(
-    "".join
-)
+WRITTEN = "<function=quick><parameter=word>x</parameter></function>"
+text = st.lists(
+    st.sampled_from(["a ", "b. ", "c ", "d", "secret ", "<think>", "</think>", WRITTEN]), max_size=5
+).map("".join)
 item = st.one_of(
     text,
     text.map(Reasoning),

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reactivex import operators as stock
 
-from rxllm import ErrorInfo, MisuseError, ToolSpec, sinks, sources
+from rxllm import ErrorInfo, MisuseError, ToolSpec, pipelines, sinks, sources
 from rxllm.operators.redact import redact
 from rxllm.operators.smoothing import coalesce
 from rxllm.operators.stop_at import stop_at
@@ -159,6 +159,16 @@ def test_nothing_survives_in_calls_that_wait_or_in_steering():
     assert b"LEAK" not in pickle.dumps(
         list(sinks.iterate(rx.from_iterable(Labelled("a", e) for e in events).pipe(KEYS)))
     )
+
+
+def test_a_declared_tool_keeps_its_name():
+    def tide2() -> str:
+        return "Noon."
+
+    model = sources.fake([sources.fake_call("tide2"), sources.fake_call("pin7")], "Done.")
+    transcript = collect(pipelines.loop(model, "Hi", tools=[tide2], each_step=[redact(r"\d")]))[-1].transcript
+    assert [call.name for call in transcript[1].tool_calls] == ["tide2", "pin[redacted]"]
+    assert transcript[2].tool_results[0].content == "Noon."
 
 
 async def test_a_long_history_gives_the_event_loop_turns(monkeypatch):
