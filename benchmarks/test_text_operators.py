@@ -6,9 +6,11 @@ import time
 from itertools import cycle
 
 import pytest
+import reactivex
 
 from rxllm import Message, Model, ToolCall, ToolResult, sinks, sources
 from rxllm import operators as ops
+from rxllm.runtime.stream import as_stream
 from tests.support import bodies
 from tests.support.streams import _Reply, split
 
@@ -96,7 +98,9 @@ def test_redacting_a_history(runner, note, messages):
         result = Message.tool(ToolResult(call.id, prose(250)))
         history += [Message.user(prose(100)), Message.assistant(call), result, Message.assistant(prose(250))]
     events = list(sources.chat(sources.fake("Done."), history))
-    source = sources.from_events(events).pipe(ops.redact(r"sk-\w+", r"\w+@\w+\.com"), sinks.transcript())
+    source = as_stream(reactivex.from_iterable(events)).pipe(
+        ops.redact(r"sk-\w+", r"\w+@\w+\.com"), sinks.transcript()
+    )
 
     async def longest_turn():
         reading, longest = asyncio.ensure_future(source), 0

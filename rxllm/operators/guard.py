@@ -8,7 +8,7 @@ from rxllm.operators.judging import Check, Judging, JudgingInput, JudgingPieces,
 from rxllm.operators.rewriting import Edit, NotOfAPart, Shown
 from rxllm.operators.smoothing import smooth
 from rxllm.protocol.errors import MisuseError, unknown_name
-from rxllm.protocol.events import ContentStart, Event, LoopEnd, Raw, StepStart, ToolEvent
+from rxllm.protocol.events import ContentStart, Event, LoopEnd, Raw, StepStart, ToolEnd, ToolEvent
 from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.parts import Part, ToolResult
 from rxllm.protocol.run_state import RunState
@@ -105,6 +105,8 @@ class _Blocking(Cutting):
         # The source may have run ahead of the block, so its transcripts may hold what was never judged.
         if self.cut.is_made and type(event) is StepStart:
             event = replace(event, input=self._run.compacted or event.input)
+        elif self.cut.is_made and type(event) is ToolEnd and event.call_id in self._sub_agents:
+            event = replace(event, error=_WITHHELD)  # a sub-agent's error quotes what it had written
         elif self.cut.is_made and type(event) is LoopEnd:
             whole, compacted = self._run.transcript, self._run.compacted
             event = replace(

@@ -121,6 +121,14 @@ def test_a_spent_budget_allows_no_continuation():
     assert (end.message.text, len(sent), budget.spent) == ("At", 1, 110)
 
 
+def test_a_budget_charges_each_request_once():
+    calling = bodies.call(0, "c1", "f", "{}") + reply("", "tool_calls")
+    model, _ = scripted(reply("At"), calling, reply("At"), reply(" noon.", "stop"))
+    budget = Budget(tokens=10**6)
+    loop = pipelines.loop(model, "Hi", each_step=[ops.continue_on_length()])
+    assert (result(loop.pipe(ops.budget(budget))).message.text, budget.spent) == ("At noon.", 440)
+
+
 def test_a_json_answer_is_continued_as_text():
     model, sent = scripted(reply('{"a": [1, '), reply("2]}", "stop"))
     assert continued(model, output=dict[str, list[int]]).pipe(sinks.output()).run() == {"a": [1, 2]}

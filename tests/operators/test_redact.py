@@ -4,7 +4,7 @@ import pickle
 import re
 import sys
 from dataclasses import dataclass
-from itertools import count
+from itertools import accumulate, count, pairwise
 
 import pytest
 import reactivex as rx
@@ -35,6 +35,7 @@ from rxllm.protocol.fragments import Annotation, End, Finish, Piece, WholePart
 from rxllm.protocol.messages import Message, WaitingCall
 from rxllm.protocol.parts import Citation, File, Image, ProviderPart, Reasoning, Text, ToolCall, ToolResult
 from rxllm.protocol.transcript import Transcript
+from rxllm.text.patterns import merged
 from tests.operators.text_streams import assembled, cut_texts, deltas_of, saying, shown_after_each, through
 from tests.support import bodies
 from tests.support.streams import acollect, collect, decoding, of_type, on, result, split
@@ -61,7 +62,13 @@ def in_parts(deltas):
 @given(TEXTS, st.booleans())
 def test_a_finished_answer_loses_only_its_matches(deltas, apart):
     events = through(KEYS, assembled(*(in_parts(deltas) if apart else deltas)))
-    assert events[-1].message.text == re.sub(r"sk-\w+", "#", "".join(deltas))
+    text, key = "".join(deltas), re.compile(r"sk-\w+")
+    stretches = [(0, len(text)), *(pairwise([0, *accumulate(map(len, deltas))]) if apart else ())]
+    for start, end in reversed(
+        merged(match.span() for each in stretches for match in key.finditer(text, *each))
+    ):
+        text = f"{text[:start]}#{text[end:]}"
+    assert events[-1].message.text == text
 
 
 @given(TEXTS, st.sampled_from(CUTS))
