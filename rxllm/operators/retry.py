@@ -103,7 +103,7 @@ class _Repeating(Stage[Event, Event]):
             self._next = None
             if event.error and not event.retrying and not self.flow.stop and not self._started_tools(event):
                 self._next = self.next_attempt(event, event.error)
-                event = replace(event, retrying=True, retry_in=self._next[1]) if self._next else event
+                event = replace(event, retrying=True) if self._next else event
         self._tracker.feed(event)
 
     def on_completed(self) -> None:
