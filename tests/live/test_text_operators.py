@@ -1,4 +1,6 @@
-"""The operators for local models, against a real llama.cpp whose own parser is off."""
+"""The operators for local models, against a real llama.cpp with its own parser off or on."""
+
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -13,9 +15,11 @@ pytestmark = [pytest.mark.live, pytest.mark.timeout(600)]
 
 @pytest.fixture(scope="module")
 def unparsed_url(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LLAMA_ARG_SKIP_CHAT_PARSING", "1")
-        yield from llama_url.__wrapped__(tmp_path_factory)
+    with ExitStack() as running:
+        with pytest.MonkeyPatch.context() as patch:  # only while this server starts
+            patch.setenv("LLAMA_ARG_SKIP_CHAT_PARSING", "1")
+            url = running.enter_context(contextmanager(llama_url.__wrapped__)(tmp_path_factory))
+        yield url
 
 
 def smol(url, **fields):
@@ -39,5 +43,5 @@ def test_a_prefilled_continuation_gives_the_answer_of_one_request(llama_url):
     events = collect(
         sources.chat(model, question, **GREEDY | {"max_tokens": 8}).pipe(ops.continue_on_length(2))
     )
-    (end,) = of_type(events, "step.end")
+    (end,) = [each for each in of_type(events, "step.end") if not each.retrying]
     assert (end.message.text, len(end.usage.requests)) == (whole, 3)
