@@ -30,6 +30,9 @@ def cost_of(
     usage: Usage, start: StepStart, given: OwnRates, response_model: str | None = None
 ) -> Cost | None:
     """The cost that the provider reported, or else the cost at the rates. `None` if neither is known."""
+    if usage.requests:  # their sum could reach a tier that none of them did, and would pay one fee
+        costs = [cost for each in usage.requests if (cost := cost_of(each, start, given, response_model))]
+        return reduce(add, costs) if len(costs) == len(usage.requests) else None
     computed = _at_rates(usage, start, given, response_model)
     reported = usage.reported_cost
     if reported is None:

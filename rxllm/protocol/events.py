@@ -51,6 +51,7 @@ class StepStart(_Event, frozen=True, tag="step.start"):
     tool_characters: int = 0  # the size of the tools on offer, for estimates
     max_tokens: int | None = None  # as the user gave it
     cached: bool = False  # the answer comes from `cache=`, so the step is free
+    takes_prefill: bool = False  # the model would go on from an assistant's message at the end of the input
 
 
 class ContentStart(_Event, frozen=True, tag="content.start"):

@@ -36,6 +36,7 @@ class Usage(Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_default
         uncounted: What else may be billed, but has no count here, such as "code_interpreter".
         advisors: The share of the tokens that other models used, when the provider consulted them.
         model: Which model it was, in an item of `advisors`.
+        requests: The usage of each request, if a step took several. Each is priced by itself.
 
     Example:
         ```python
@@ -65,6 +66,7 @@ class Usage(Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_default
     uncounted: tuple[str, ...] = ()
     advisors: "tuple[Usage, ...]" = ()
     model: str | None = None
+    requests: "tuple[Usage, ...]" = ()
 
     def updated(self, later: "Usage") -> "Usage":
         """A later report that leaves a count out, or gives 0 for it, does not erase it."""
@@ -81,6 +83,7 @@ class Usage(Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_default
             total,
             reported_cost=_sum(self.reported_cost, other.reported_cost),
             context_tokens=None,
+            requests=(),
             estimated=self.estimated or other.estimated,
             service_tier=self.service_tier if self.service_tier == other.service_tier else None,
             uncounted=tuple(dict.fromkeys(total.uncounted)),

@@ -60,6 +60,7 @@ class RequestOptions(NamedTuple):
 
     tools: Sequence[Any]
     output: Any
+    tool_choice: Any = None
 
 
 # What no event can say, or not yet: a request's options, that a step has begun unseen, or a response's ids.
