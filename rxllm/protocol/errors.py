@@ -1,5 +1,6 @@
 """A provider's failure is data, `ErrorInfo`. Exceptions are for sinks that must raise, and for misuse."""
 
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
@@ -75,7 +76,13 @@ def missing_extra(feature: str, extra: str) -> ImportError:
     return ImportError(f'{feature} needs the "{extra}" extra. In a clone of rxllm: pip install ".[{extra}]"')
 
 
+class ConnectTimeoutError(TimeoutError):
+    """No connection was made in time, so the request was not sent."""
+
+
 _NETWORK_LIBRARIES = {"aiohttp", "httpx", "httpx2", "httpcore", "httpcore2", "urllib3", "http", "h11"}
+_LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
+_MOST_CAUSES = 8
 
 
 def transport_failure(error: BaseException) -> ErrorInfo | None:
@@ -87,7 +94,11 @@ def transport_failure(error: BaseException) -> ErrorInfo | None:
     if not isinstance(error, OSError | EOFError) and not libraries & _NETWORK_LIBRARIES:
         return None
     names = " ".join(each.__name__ for each in classes)
-    message = f"{type(error).__name__}: {error}".removesuffix(": ")
+    origin = _origin(error)
+    message = " ".join([*getattr(error, "__notes__", ()), _described(error)])
+    if str(origin) not in message or type(origin).__name__ not in message:
+        message += f" (caused by {_described(origin)})"
+    message = _LOGIN_IN_URL.sub("", message)
     if "Timeout" in names:
         # Once a request has been sent, the model may be at work on it, and a repeat would be billed too.
         return ErrorInfo("timeout", message, retryable="Connect" in type(error).__name__ or "Pool" in names)
@@ -95,4 +106,28 @@ def transport_failure(error: BaseException) -> ErrorInfo | None:
         return ErrorInfo("invalid-response", message)
     if "InvalidURL" in names or "UnsupportedProtocol" in names or "NonHttpUrl" in names:
         return ErrorInfo("invalid-request", f"The base URL is not a valid http or https URL ({message}).")
-    return ErrorInfo("network", message, retryable="Certificate" not in names)
+    is_untrusted = "Certificate" in names or "CertVerification" in message
+    return ErrorInfo("network", message, retryable=not is_untrusted)
+
+
+def _described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def _origin(error: BaseException) -> BaseException:
+    """The system's error beneath a library's, whose own text is often empty. Failing that, `error` itself."""
+    cause: BaseException | None = error
+    origin = error
+    for _ in range(_MOST_CAUSES):
+        if cause is None:
+            break
+        if isinstance(cause, OSError):
+            origin = cause
+            if cause.errno or isinstance(cause, TimeoutError):
+                break
+        if isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        else:
+            # The context of an OSError may be anything that the caller happened to be handling.
+            cause = cause.__cause__ or (None if isinstance(cause, OSError) else cause.__context__)
+    return origin

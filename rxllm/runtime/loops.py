@@ -13,6 +13,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from rxllm.runtime.threads import blocking_calls
+
 T = TypeVar("T")
 
 _MOST_SPARE_LOOPS = 8
@@ -22,6 +24,7 @@ class _Background(threading.Thread):
     def __init__(self) -> None:
         super().__init__(name="rxllm-loop", daemon=True)
         self.loop = asyncio.new_event_loop()
+        self.loop.set_default_executor(blocking_calls)
         self.serves_main_thread = False
         self._closing = asyncio.Event()
         _threads.add(self)

@@ -9,15 +9,16 @@ from rxllm.operators.retry import retry_before_output
 from rxllm.operators.timeout import timeout
 from rxllm.protocol.errors import MisuseError, unknown_name
 from rxllm.protocol.events import Event
-from rxllm.protocol.limits import Limits, Timeouts
+from rxllm.protocol.limits import DEFAULT_LIMITS, Limits, Timeouts
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import Text
 from rxllm.protocol.reasoning import LEVELS
 from rxllm.protocol.transcript import Input, Transcript, normalize
+from rxllm.requesting.attempt import DEFAULT_TIMEOUTS, Attempt, ChatRequest
+from rxllm.requesting.step import Step
 from rxllm.runtime.flow import Flow
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Deferred, Stream
-from rxllm.sources.attempt import DEFAULT_TIMEOUTS, Attempt, ChatRequest
 from rxllm.tools import as_tools
 from rxllm.wires import get_wire
 
@@ -31,10 +32,23 @@ CHAT_SPEC_OPTIONS = (
 
 @in_specs("source", "model", "input", *CHAT_SPEC_OPTIONS)
 def chat(model: str | Model, input: Input, **options: Unpack[ChatOptions]) -> Stream[Event]:
-    """The events of a model's answer. Each subscription makes one request, plus retries before any output.
+    """The events of a model's answer.
 
-    `model` is "provider/id" or a `Model`, and `input` a string or messages. A failure is a failed
-    `step.end`, not an exception.
+    Each subscription makes one request, plus retries before any output. A failure is a failed `step.end`,
+    not an exception.
+
+    Args:
+        model: "provider/id", or a `Model`.
+        input: A string, or messages.
+        **options: Any of `ChatOptions`, such as `system`, `tools`, `max_tokens` or `timeouts`.
+
+    Example:
+        ```python
+        from rxllm import sinks, sources
+
+        message = await sources.chat(sources.fake("Hi!"), "Hello.").pipe(sinks.final_message())
+        assert message.text == "Hi!"
+        ```
     """
     _check(options)
     models = options.get("models") or default_models
@@ -56,10 +70,10 @@ def _attempts(request: ChatRequest, flow: Flow) -> Stream[Event]:
         request = replace(request, transcript=transcript, options=options)
     limits = request.options.get("timeouts") or DEFAULT_TIMEOUTS
     watch = timeout(first_output=limits.first_output, silence=limits.silence, total=limits.total)
-    attempt = watch(Stream(partial(Attempt, request)))
-    max_retries = (
-        0 if flow.downstream.retried else request.options.get("max_retries", 2)
-    )  # the two would multiply
+    sizes, raw = request.options.get("limits") or DEFAULT_LIMITS, request.options.get("include_raw", False)
+    attempt = watch(Stream(lambda: Step(Attempt(request), sizes, raw)))
+    # Under `ops.retry` there are no retries here, since the two would multiply.
+    max_retries = 0 if flow.downstream.retried else request.options.get("max_retries", 2)
     return retry_before_output(attempt, max_retries) if max_retries else attempt
 
 

@@ -14,7 +14,7 @@ from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.parts import Reasoning, Refusal, Text, ToolCall
 from rxllm.protocol.tokens import estimate_tokens, tokens_in
 from rxllm.protocol.transcript import Transcript, normalize
-from rxllm.protocol.transport import Post, Reply
+from rxllm.protocol.transport import Post, Reply, offline
 from rxllm.protocol.usage import Rates, Usage
 from rxllm.runtime.naming import in_specs
 
@@ -34,15 +34,30 @@ def fake(
 ) -> Model:
     """A model that gives these replies, one for each request, and repeats the last.
 
-    A reply is an item or a list of them: text, `Reasoning`, `Refusal`, `fake_call(...)`, a `Usage` to report,
-    or an `ErrorInfo` to fail with at that point. It may also be a function of the transcript that was sent.
-    Text streams word by word, `delay` seconds apart. A prompt past `context_window` overflows.
+    Args:
+        *replies: Each is an item or a list of them: text, `Reasoning`, `Refusal`, `fake_call(...)`, a `Usage`
+            to report, or an `ErrorInfo` to fail with at that point. It may also be a function that takes the
+            transcript that was sent and returns those.
+        id: The model's id.
+        delay: Seconds between words.
+        context_window: A prompt of more tokens than this fails as `context-overflow`.
+        rates: The model's prices.
+
+    Example:
+        ```python
+        from rxllm import pipelines, sources
+
+        model = sources.fake("First.", lambda sent: f"You said: {sent[-1].text}")
+        assert (await pipelines.complete(model, "Hi")).text == "First."
+        assert (await pipelines.complete(model, "Hi")).text == "You said: Hi"
+        ```
     """
     if not replies:
         raise MisuseError("sources.fake needs at least one reply.")
     check_seconds(delay=delay, may_be_zero=True)
     requests = count()
 
+    @offline
     async def transport(post: Post) -> Reply:
         number = next(requests)
         sent = normalize(loads(post.body.decode()).get("messages", ()))
@@ -66,7 +81,21 @@ def fake(
 
 
 def fake_call(name: str, /, **arguments: Any) -> ToolCall:
-    """A tool call for a script. It gets its id when it is streamed."""
+    """A tool call for `fake` to make. It gets its id when it is streamed.
+
+    Args:
+        name: The tool's name.
+        **arguments: The call's arguments.
+
+    Example:
+        ```python
+        from rxllm import pipelines, sources
+
+        model = sources.fake(sources.fake_call("weather", city="Oslo"))
+        [call] = (await pipelines.complete(model, "Weather?")).tool_calls
+        assert call.arguments == {"city": "Oslo"}
+        ```
+    """
     return ToolCall("", name, arguments)
 
 

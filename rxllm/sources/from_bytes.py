@@ -15,7 +15,20 @@ _IN_MEMORY: tuple[type[Iterable[bytes]], ...] = (list, tuple, deque, type(iter([
 
 
 def from_bytes(chunks: bytes | Iterable[bytes] | AsyncIterable[bytes]) -> Stream[bytes]:
-    """A whole body, or its chunks from a sync or async iterable. An iterator is closed when reading ends."""
+    """The bytes of a response that you already have, or that another client reads.
+
+    Args:
+        chunks: A whole body, or a sync or async iterable of its chunks, which is closed when reading ends.
+
+    Example:
+        ```python
+        from rxllm import pipelines, sinks, sources
+
+        body = b'data: {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}\\n\\n'
+        message = await sources.from_bytes(body).pipe(pipelines.decode("openai-chat"), sinks.final_message())
+        assert message.text == "Hi"
+        ```
+    """
     if isinstance(chunks, str):
         raise MisuseError("from_bytes takes bytes, not a str. Encode it, or use from_file for a path.")
     if isinstance(chunks, bytes | bytearray | memoryview):

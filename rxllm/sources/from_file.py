@@ -12,7 +12,24 @@ from rxllm.runtime.stream import Stream
 
 @in_specs("source", "path")
 def from_file(path: str | PathLike[str]) -> Stream[bytes]:
-    """A captured response body. A missing file raises at once."""
+    """The bytes of a captured response body.
+
+    Args:
+        path: The file. If it is missing, this raises at once.
+
+    Example:
+        ```python
+        from pathlib import Path
+
+        from rxllm import pipelines, sinks, sources
+
+        body = b'data: {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}\\n\\n'
+        Path("reply.sse").write_bytes(body)
+        source = sources.from_file("reply.sse")
+        message = await source.pipe(pipelines.decode("openai-chat"), sinks.final_message())
+        assert message.text == "Hi"
+        ```
+    """
     Path(path).stat()
 
     def read() -> Iterator[bytes]:

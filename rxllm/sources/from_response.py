@@ -1,12 +1,14 @@
+import asyncio
 from contextlib import aclosing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rxllm.protocol.errors import StreamError
 from rxllm.protocol.limits import DEFAULT_LIMITS
+from rxllm.protocol.transport import Receive
 from rxllm.runtime.iterables import Chunks, Pulling, chunks_of
 from rxllm.runtime.stream import Stream
-from rxllm.transport.http import read_error_body
+from rxllm.transport.bodies import ZLIB_ENCODINGS, Inflater, encoding_of, error_body
 from rxllm.wires.errors import http_error
 
 if TYPE_CHECKING:
@@ -14,7 +16,23 @@ if TYPE_CHECKING:
 
 
 def from_response(response: "httpx.Response") -> Stream[bytes]:
-    """An open httpx response, sync or async, which is then closed. An error status fails the step."""
+    """The body of an httpx response, which is then closed. An error status fails the step.
+
+    Args:
+        response: An open response, sync or async.
+
+    Example:
+        ```python
+        import httpx
+
+        from rxllm import pipelines, sinks, sources
+
+        body = b'data: {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}\\n\\n'
+        source = sources.from_response(httpx.Response(200, content=body))
+        message = await source.pipe(pipelines.decode("openai-chat"), sinks.final_message())
+        assert message.text == "Hi"
+        ```
+    """
     return Stream(partial(_FromResponse, response))
 
 
@@ -34,19 +52,41 @@ class _FromResponse(Pulling[bytes]):
 
     async def _body(self) -> Chunks:
         response = self._response
-        reads = response.aiter_bytes() if self._is_async else response.iter_bytes()
         try:
-            async with aclosing(chunks_of(reads)) as chunks:
+            async with aclosing(self._decompressed()) as chunks:
                 if not response.is_success:
-                    body = await read_error_body(lambda: anext(chunks, b""), DEFAULT_LIMITS.error_body_bytes)
+                    body = await error_body(partial(_push, chunks), DEFAULT_LIMITS.error_body_bytes)
                     raise StreamError(http_error(response.status_code, response.headers, body))
                 async for chunk in chunks:
                     yield chunk
         finally:
             await self._close_response()
 
+    async def _decompressed(self) -> Chunks:
+        response, encoding = self._response, encoding_of(self._response.headers)
+        inflater = None
+        if encoding in ZLIB_ENCODINGS and not response.is_stream_consumed:
+            inflater = Inflater(encoding)  # httpx would decompress each read whole, however large
+            reads = response.aiter_raw() if self._is_async else response.iter_raw()
+        else:
+            reads = response.aiter_bytes() if self._is_async else response.iter_bytes()
+        async with aclosing(chunks_of(reads)) as chunks:
+            async for chunk in chunks:
+                if inflater is None:
+                    yield chunk
+                    continue
+                for piece in inflater.feed(chunk):
+                    yield piece
+                    await asyncio.sleep(0)
+
     async def _close_response(self) -> None:
         if self._is_async:
             await self._response.aclose()
         else:
             self._response.close()
+
+
+async def _push(chunks: Chunks, receive: Receive) -> None:
+    async for chunk in chunks:
+        if not receive(chunk):
+            return

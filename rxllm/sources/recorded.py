@@ -3,7 +3,7 @@ from pathlib import Path
 
 from rxllm.catalog.model import Model
 from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError, unknown_name
-from rxllm.protocol.transport import Post, Reply
+from rxllm.protocol.transport import Post, Reply, offline
 from rxllm.runtime.naming import in_specs
 from rxllm.transport.recording.format import Exchange, FilePath, read
 from rxllm.transport.recording.playback import check_speed, model_of, play
@@ -14,7 +14,19 @@ from rxllm.transport.recording.transport import digest
 def recorded(path: FilePath, *, speed: float | None = 1, model: str | None = None) -> Model:
     """A model that answers from a recording, so that a loop runs its tools again. It reads the file now.
 
-    `model` picks one "provider/id" from a recording of several.
+    Args:
+        path: The recording.
+        speed: 1 is as it happened, 10 is ten times as fast, and `None` is at once.
+        model: Picks one "provider/id" from a recording of several.
+
+    Example:
+        ```python
+        from rxllm import pipelines, sources
+
+        await pipelines.complete(sources.fake("Hi!"), "Hello.", record="hello.jsonl")
+        again = sources.recorded("hello.jsonl", speed=None)
+        assert (await pipelines.complete(again, "Hello.")).text == "Hi!"
+        ```
     """
     check_speed(speed)
     by_model: dict[str, list[Exchange]] = {}
@@ -25,7 +37,7 @@ def recorded(path: FilePath, *, speed: float | None = 1, model: str | None = Non
     if model is not None and model not in by_model:
         raise unknown_name("recorded model", model, by_model)
     exchanges = by_model[model or next(iter(by_model))]
-    return model_of(exchanges[0].request, _Answering(exchanges, speed))
+    return model_of(exchanges[0].request, offline(_Answering(exchanges, speed)))
 
 
 class _Answering:

@@ -6,18 +6,20 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rxllm.catalog.models import Endpoint, default_models
-from rxllm.catalog.options import ChatOptions
-from rxllm.protocol.events import Event, StepEnd
+from rxllm.catalog.models import default_models
+from rxllm.protocol.events import Event, StepEnd, StepStart
 from rxllm.protocol.limits import DEFAULT_LIMITS, Limits
+from rxllm.protocol.tokens import fingerprint
 from rxllm.protocol.transcript import Transcript
-from rxllm.protocol.transport import Reply
+from rxllm.protocol.transport import PushingReply, pushing
+from rxllm.requesting.step import Step
+from rxllm.runtime.flow import Flow
 from rxllm.runtime.loops import resolve
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Producer
 from rxllm.runtime.stream import Stream
 from rxllm.runtime.subscriber import forward
-from rxllm.sources.attempt import Attempt, ChatRequest
+from rxllm.runtime.threads import in_thread
 from rxllm.transport.recording.format import Exchange, FilePath, read
 from rxllm.transport.recording.playback import Pace, check_speed, model_of, play
 
@@ -28,17 +30,30 @@ def replay(
 ) -> Stream[Event]:
     """The steps that `record=` wrote, decoded afresh, one after another. No tool runs: see `recorded`.
 
-    A `speed` of 1 is as it happened, 10 is ten times as fast, and `None` is at once.
+    Args:
+        path: The recording.
+        speed: 1 is as it happened, 10 is ten times as fast, and `None` is at once.
+        include_raw: Whether to emit each of the provider's payloads as a `raw` event too.
+        limits: How much of a response to accept.
+
+    Example:
+        ```python
+        from rxllm import pipelines, sinks, sources
+
+        await pipelines.complete(sources.fake("Hi!"), "Hello.", record="hello.jsonl")
+        message = await sources.replay("hello.jsonl", speed=None).pipe(sinks.final_message())
+        assert message.text == "Hi!"
+        ```
     """
     check_speed(speed)
     file = Path(path).expanduser()
     file.stat()
-    return Stream(partial(_Replay, file, speed, ChatOptions(include_raw=include_raw, limits=limits)))
+    return Stream(partial(_Replay, file, speed, limits, include_raw))
 
 
 class _Replay(Producer[Event]):
-    def __init__(self, path: Path, speed: float | None, options: ChatOptions) -> None:
-        self._path, self._speed, self._options = path, speed, options
+    def __init__(self, path: Path, speed: float | None, limits: Limits, include_raw: bool) -> None:
+        self._path, self._speed, self._limits, self._include_raw = path, speed, limits, include_raw
         self._promised = True  # the grammar asks for a first step, and for one after a step that is retrying
 
     def start(self) -> None:
@@ -49,7 +64,7 @@ class _Replay(Producer[Event]):
         resolve(self._stopped)
 
     async def produce(self) -> None:
-        _, exchanges = await asyncio.to_thread(read, self._path)
+        _, exchanges = await in_thread(partial(read, self._path))
         pace = Pace(self._speed, exchanges[0].request.at)
         for exchange, following in zip(exchanges, [*exchanges[1:], None], strict=True):
             if not self.flow.stop:
@@ -57,7 +72,8 @@ class _Replay(Producer[Event]):
             if self.flow.stop and not self._promised:
                 return
             retried = following is not None and following.request.digest == exchange.request.digest
-            step = Stream(partial(_Replayed, exchange, self._speed, self._options, retried))
+            call = _RecordedCall(exchange, self._speed, retried)
+            step = Stream(partial(Step, call, self._limits, self._include_raw))
             await forward(self, step, self.on_next, self.flow.downstream)
 
     def on_next(self, event: Event) -> None:
@@ -66,21 +82,33 @@ class _Replay(Producer[Event]):
         self.emit(event)
 
 
-class _Replayed(Attempt):
-    def __init__(self, exchange: Exchange, speed: float | None, options: ChatOptions, retried: bool) -> None:
-        super().__init__(ChatRequest(default_models, model_of(exchange.request), Transcript(), options))
-        self._recorded, self._speed, self._retried = exchange, speed, retried
+class _RecordedCall:
+    writes_files = False
 
-    async def open_reply(self, endpoint: Endpoint) -> Reply:
+    def __init__(self, exchange: Exchange, speed: float | None, retried: bool) -> None:
+        self._recorded, self._speed, self._retried = exchange, speed, retried
+        self._sent = False
+
+    async def begin(self, flow: Flow) -> tuple[str, StepStart]:
+        self._flow = flow
+        endpoint = default_models.resolve(model_of(self._recorded.request))
+        return endpoint.wire, replace(endpoint.step_start(), input=Transcript())
+
+    async def send(self) -> PushingReply:
         self._sent = self._recorded.end is None or self._recorded.end.sent
-        return await play(self._recorded, self._speed)
+        return pushing(await play(self._recorded, self._speed))
+
+    async def close(self, outcome: StepEnd | None) -> None:
+        pass
 
     def amend(self, end: StepEnd) -> StepEnd:
         """The bytes alone cannot say that their reader chose to stop, or what it did about a failure."""
-        end, then = super().amend(end), self._recorded.end
-        if not end.error or not then or self.flow.interrupt:
+        counted = fingerprint((end.message,)) if end.usage else None
+        end = replace(end, message=replace(end.message, fingerprint=counted), sent=self._sent)
+        then = self._recorded.end
+        if not end.error or not then or self._flow.interrupt:
             return end
         if then.status == "cancelled":
             message = replace(end.message, status=then.status, reason=then.reason)
             return replace(end, status=then.status, reason=then.reason, error=None, message=message)
-        return replace(end, error=then.error or end.error, retrying=self._retried and not self.flow.stop)
+        return replace(end, error=then.error or end.error, retrying=self._retried and not self._flow.stop)

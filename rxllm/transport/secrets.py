@@ -1,14 +1,20 @@
 """Finds the secrets of a request, and removes them from what a server says: servers echo a rejected key."""
 
+import os
 import re
+from base64 import b64encode
 from collections.abc import Iterable
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from msgspec.structs import replace
 
 from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.transport import Post
+
+PROXY_VARIABLES = tuple(
+    spell(f"{scheme}_proxy") for scheme in ("http", "https", "all") for spell in (str.lower, str.upper)
+)
 
 _MASK = "[key]"
 _SHORTEST = 8  # anything shorter is a placeholder such as "ollama", and also an ordinary word
@@ -22,6 +28,13 @@ def is_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
 
 
+def basic_login(url: SplitResult) -> str | None:
+    """The user and password of a URL, as HTTP's Basic scheme sends them."""
+    if not (url.username or url.password):
+        return None
+    return b64encode(unquote(f"{url.username}:{url.password or ''}").encode()).decode()
+
+
 def named_values(post: Post, client: Any) -> list[tuple[str, str]]:
     """The headers and query parameters that go out, with those that a user's own client adds."""
     added = [*client.headers.items(), *client.params.multi_items()] if client is not None else []
@@ -32,6 +45,8 @@ class Secrets:
     def __init__(self, keys: Iterable[str], post: Post, client: Any) -> None:
         found = {*keys, *(value for name, value in named_values(post, client) if is_secret(name))}
         found |= _credentials_in(post.url)
+        for proxy in filter(None, map(os.environ.get, PROXY_VARIABLES)):
+            found |= _credentials_in(proxy if "://" in proxy else f"//{proxy}")
         # An echo may drop "Bearer " or escape the punctuation, but it leaves the runs between them alone.
         found |= {run for secret in found for run in re.findall(r"[\w-]+", secret)}
         self._texts = sorted((each for each in found if len(each) >= _SHORTEST), key=len, reverse=True)
@@ -74,7 +89,7 @@ def _credentials_in(url: str) -> set[str]:
     except ValueError:  # there is no telling which part of it is secret
         return {url}
     secret = parts.password or parts.username or ""
-    return {secret, unquote(secret)}
+    return {secret, unquote(secret), basic_login(parts) or ""}
 
 
 def _start_of_cut(secret: bytes, data: bytes) -> int:

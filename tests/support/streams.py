@@ -5,6 +5,7 @@ from reactivex import operators as rx
 
 from rxllm import Model, StepEnd, pipelines, sinks, sources
 from rxllm import operators as ops
+from rxllm.protocol.transport import offline
 
 
 def collect(source):
@@ -58,6 +59,7 @@ class _Reply:
 def model_answering(chunks, wire="openai-chat", status=200, headers=None, sent=None, **fields):
     """A model whose every answer is exactly these reads. Its requests are appended to `sent`."""
 
+    @offline
     async def transport(post):
         if sent is not None:
             sent.append(post)

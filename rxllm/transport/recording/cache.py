@@ -1,8 +1,8 @@
 """A folder of whole, successful responses. Each is a recording of one exchange, named after its request."""
 
-import asyncio
 import re
 import warnings
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.json import dumps
 from rxllm.protocol.transport import Post
+from rxllm.runtime.threads import in_thread
 from rxllm.transport.recording.files import write_atomically
 from rxllm.transport.recording.format import Exchange, FilePath, Line, encode, encode_header, read
 from rxllm.transport.secrets import is_secret, named_values
@@ -19,7 +20,7 @@ _INCIDENTAL = ("accept", "accept-encoding", "connection", "user-agent")
 
 
 class Entry:
-    """The place in the cache of one request."""
+    """The place in the cache of one request. Making one blocks, as does `load`."""
 
     def __init__(self, folder: FilePath, post: Post, client: Any) -> None:
         values = named_values(post, client)
@@ -27,22 +28,21 @@ class Entry:
             (name, value) for name, value in values if name not in _INCIDENTAL and not is_secret(name)
         )
         address = re.sub(r"//[^/]*@", "//", post.url.partition("?")[0], count=1)
-        self._key = sha256(dumps([post.wire, address, public]) + post.body).hexdigest()
+        key = sha256(dumps([post.wire, address, public]))
+        key.update(post.body)
+        self._key = key.hexdigest()
         self._path = Path(folder).expanduser().absolute() / f"{self._key}.jsonl"
-
-    async def load(self) -> Exchange | None:
-        return await asyncio.to_thread(self._load)
 
     async def store(self, lines: list[Line], body: bytes) -> None:
         try:
-            await asyncio.to_thread(self._store, lines, body)
+            await in_thread(partial(self._store, lines, body))
         except OSError as problem:
             self.give_up(problem)
 
     def give_up(self, why: object) -> None:
         warnings.warn(f"A response was not cached in {self._path.parent}: {why}", RuntimeWarning, 1)
 
-    def _load(self) -> Exchange | None:
+    def load(self) -> Exchange | None:
         try:
             header, [exchange] = read(self._path)
         except (OSError, ValueError):  # absent or damaged

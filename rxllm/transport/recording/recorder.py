@@ -7,6 +7,7 @@ doubles a recording, and two runs at once, even in two processes, never mix thei
 import asyncio
 import os
 import warnings
+from functools import partial
 from itertools import count
 from pathlib import Path
 from time import monotonic
@@ -14,6 +15,7 @@ from weakref import WeakKeyDictionary
 
 from rxllm.protocol.errors import MisuseError
 from rxllm.runtime.flow import Flow
+from rxllm.runtime.threads import in_thread
 from rxllm.transport.recording.files import write_atomically
 from rxllm.transport.recording.format import FORMAT, FilePath, Line, encode, encode_header
 
@@ -56,7 +58,7 @@ class Recorder:
         try:
             while self._waiting:
                 lines, self._waiting = self._waiting, []
-                await asyncio.to_thread(self._append if self._created else self._create, lines)
+                await in_thread(partial(self._append if self._created else self._create, lines))
         except OSError as problem:
             self._problem = problem
             if self._created:  # an answer that is paid for matters more than its recording

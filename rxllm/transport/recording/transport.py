@@ -5,16 +5,19 @@ It sees the request before the credential is added. With both options, a cache h
 
 import asyncio
 from collections.abc import Callable, Mapping
+from functools import partial
 from hashlib import sha256
 from time import monotonic
 
 from rxllm.catalog.model import Model
 from rxllm.catalog.options import ChatOptions
 from rxllm.protocol.events import StepEnd
-from rxllm.protocol.transport import Post, Reply, Transport
+from rxllm.protocol.transport import Post, PushingReply, Receive, Transport, pushing
 from rxllm.runtime.flow import Flow
+from rxllm.runtime.threads import in_thread
+from rxllm.transport.bodies import is_whole
 from rxllm.transport.recording.cache import Entry
-from rxllm.transport.recording.format import Chunk, End, Line, Request, Response
+from rxllm.transport.recording.format import Chunk, End, Exchange, FilePath, Line, Request, Response
 from rxllm.transport.recording.playback import play
 from rxllm.transport.recording.recorder import recorder_for
 from rxllm.transport.secrets import Secrets
@@ -31,65 +34,67 @@ def digest(post: Post) -> str:
 
 
 class RecordingTransport:
-    """`send` once, then read it as the reply, and `close` it even if `send` failed."""
+    """`look_up`, then `send`. After that it is the reply. `close` it even if `send` failed."""
 
     status: int
     headers: Mapping[str, str]
 
     def __init__(self, model: Model, options: ChatOptions, flow: Flow) -> None:
         self._model, self._options, self._flow = model, options, flow
-        path = options.get("record")
-        self._recorder = recorder = None if path is None else recorder_for(path, flow)
-        self._id, self._began = (next(recorder.ids), recorder.began) if recorder else (0, monotonic())
-        self._reply: Reply | None = None
+        self._reply: PushingReply | None = None
+        self._hit: Exchange | None = None
         self._vacancy: Entry | None = None  # where the response goes, for as long as it may turn out whole
         self._lines: list[Line] = []
         self._body: list[bytes] = []
 
-    async def send(self, post: Post, transport: Transport, secrets: Callable[[], Secrets]) -> Reply:
+    async def look_up(self, post: Post) -> bool:
+        """Whether the cache has the answer."""
+        if (folder := self._options.get("cache")) is not None:
+            await in_thread(partial(self._look_up, folder, post))
+        return self._hit is not None
+
+    def _look_up(self, folder: FilePath, post: Post) -> None:
+        entry = Entry(folder, post, self._options.get("client"))
+        self._hit = entry.load()
+        self._vacancy = None if self._hit else entry
+
+    async def send(self, post: Post, transport: Transport, secrets: Callable[[], Secrets]) -> None:
         """`secrets` is asked once the transport has answered, and so has fetched its key."""
-        model, folder = self._model, self._options.get("cache")
-        entry = self._vacancy = None if folder is None else Entry(folder, post, self._options.get("client"))
-        self._note(
-            Request(
-                self._id,
-                self._now(),
-                model.provider,
-                model.id,
-                post.wire,
-                digest(post),
-                model.context_window,
-                model.rates,
-            )
-        )
-        if self._recorder:
-            await self._recorder.require_file()
-        if entry and (hit := await entry.load()):
-            self._vacancy, reply = None, await play(hit, speed=None)
-        else:
-            reply = await transport(post)
+        model, path = self._model, self._options.get("record")
+        self._recorder = recorder = None if path is None else recorder_for(path, self._flow)
+        self._id, self._began = (next(recorder.ids), recorder.began) if recorder else (0, monotonic())
+        names = model.provider, model.id, post.wire
+        self._note(Request(self._id, self._now(), *names, digest(post), model.context_window, model.rates))
+        if recorder:
+            await recorder.require_file()
+        reply = pushing(await (play(self._hit, speed=None) if self._hit else transport(post)))
         self._reply, self.status, self.headers = reply, reply.status, reply.headers
         self._secrets = secrets()
         kept = {
             name: self._secrets.scrub(reply.headers[name]) for name in _KEPT_HEADERS if name in reply.headers
         }
         self._note(Response(self._id, self._now(), reply.status, kept))
-        return self
 
-    async def read(self) -> bytes:
+    async def push(self, receive: Receive) -> bool:
+        """Notes each piece of the body on its way to `receive`."""
+
+        def note(chunk: bytes) -> bool:
+            if self._vacancy:
+                self._body.append(chunk)
+            self._note_bytes(self._secrets.feed(chunk))
+            return receive(chunk)
+
         assert self._reply
         try:
-            chunk = await self._reply.read()
+            has_ended = await self._reply.push(note)
         except BaseException:
             # A break after the finish signal still completes the step, but its usage may be lost.
             self._vacancy = None
             raise
-        if self._vacancy:
-            self._body.append(chunk)
-        self._note_bytes(self._secrets.feed(chunk) if chunk else self._secrets.flush())
-        if not chunk:
+        if has_ended:
+            self._note_bytes(self._secrets.flush())
             self._note(Chunk.of(self._id, self._now(), b""))
-        return chunk
+        return has_ended
 
     async def close(self, outcome: StepEnd | None) -> None:
         """Returns once the files are written. Being cancelled meanwhile does not stop the writing."""
@@ -113,7 +118,7 @@ class RecordingTransport:
 
     def _whole(self, outcome: StepEnd | None) -> bool:
         timed_out = self._flow.interrupt and self._flow.interrupt.error
-        return outcome is not None and outcome.status in ("completed", "incomplete") and not timed_out
+        return is_whole(outcome) and not timed_out
 
     async def _store(self, entry: Entry) -> None:
         body = b"".join(self._body)

@@ -21,7 +21,8 @@ def cache(tmp_path):
 def test_a_hit_gives_the_same_events_with_no_request_and_no_cost(server, cache):
     model = server.answer(answer("Hi", " there")).model(rates=Rates(input=Decimal(1), output=Decimal(2)))
     source = sources.chat(model, "?", cache=cache).pipe(ops.accumulate_cost())
-    (*events, miss), (*again, hit) = collect(source), collect(source)
+    (first, *events, miss), (second, *again, hit) = collect(source), collect(source)
+    assert (first.cached, second.cached) == (False, True)
     assert (again, hit.message, len(server.requests)) == (events, miss.message, 1)
     assert (miss.sent, miss.total_cost.total) == (True, Decimal("0.00002"))
     assert (hit.sent, hit.total_cost.total) == (False, 0)
