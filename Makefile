@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check test-live bench
+.PHONY: demo test check test-live bench bench-details
 
 demo: .venv/base
 	$(BIN)/rxllm demo
@@ -20,6 +20,9 @@ test-live: .venv/dev
 	$(BIN)/pytest -m live tests/live
 
 bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.production $(ARGS)
+
+bench-details: .venv-bench/ready
 	.venv-bench/bin/pytest benchmarks $(ARGS)
 
 .venv/base: pyproject.toml

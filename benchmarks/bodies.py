@@ -63,7 +63,11 @@ def expected(kind, count):
 @cache
 def events(wire, kind, count):
     """The response, as one item of bytes for each event."""
-    return list(_WRITERS[wire](kind, deltas(kind, count)))
+    return events_of(wire, kind, deltas(kind, count))
+
+
+def events_of(wire, kind, pieces):
+    return list(_WRITERS[wire](kind, pieces))
 
 
 def _json(document):

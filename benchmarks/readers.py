@@ -24,10 +24,10 @@ def output_of(message, kind):
     return message.tool_calls[0].arguments if kind == "tool" else getattr(message, kind)
 
 
-def rxllm(wire, kind, url):
+def rxllm(wire, kind, url, listener=lambda event: None):
     """The README's first example."""
     model, target = model_at(wire, url), TextEventTarget()
-    target.on(DELTAS[kind], lambda event: None)
+    target.on(DELTAS[kind], listener)
 
     async def read():
         message = await sources.chat(model, "Hello.").pipe(
@@ -41,7 +41,7 @@ def rxllm(wire, kind, url):
     return read
 
 
-def aimux(wire, kind, url):
+def aimux_model(wire, url):
     import aimux
 
     make = {
@@ -51,11 +51,15 @@ def aimux(wire, kind, url):
         "cohere": aimux.cohere,
     }
     id = MODELS[wire][1]
-    model = (
-        aimux.bedrock("none", "none", "us-east-1", id, url)
-        if wire == "bedrock"
-        else make[wire]("none", id, url)
-    )
+    if wire == "bedrock":
+        return aimux.bedrock("none", "none", "us-east-1", id, url)
+    return make[wire]("none", id, url)
+
+
+def aimux(wire, kind, url):
+    import aimux
+
+    model = aimux_model(wire, url)
     wanted = {"text": "TextDelta", "reasoning": "ReasoningDelta", "tool": "ToolCall"}[kind]
     options = (
         {"tools": [{"type": "function", "name": "write", "input_schema": SCHEMA}]} if kind == "tool" else None

@@ -1,12 +1,15 @@
 """The loopback server, which runs in a process of its own so that its CPU is not counted.
 
 A path begins /WIRE/KIND/COUNT/DELIVERY. Each event is one HTTP chunk, as real servers send them.
-"burst" writes them all at once, "paced" writes one every 0.5 ms, "stall" sends only the first half, and
-"gather-N" sends the second half once N requests are open.
+"burst" writes them all at once, "stall" sends only the first half, and "gather-N" sends the second half once
+N requests are open. "paced-N-NAME/STREAM" waits for N requests, and then writes an event to each every 20 ms,
+spread evenly over that time. /writes/paced-N-NAME then says when each delta was written.
 """
 
 import asyncio
+import json
 import resource
+import ssl
 import sys
 import time
 from collections import Counter
@@ -18,6 +21,9 @@ from benchmarks import bodies
 _TYPES = {"bedrock": b"application/vnd.amazon.eventstream", "ollama": b"application/x-ndjson"}
 _counts = Counter()
 _barriers = {}
+_waiting = {}
+_writes = {}
+_INTERVAL = 0.02
 
 
 def _chunked(events):
@@ -34,10 +40,40 @@ def _burst(wire, kind, count):
     return b"".join(_chunks(wire, kind, count))
 
 
+async def _pace(streams, chunks, deltas):
+    """`deltas` is the range of the chunks that hold one. Returns when each stream's were written."""
+    writes, began = {name: [] for name in streams}, time.monotonic() + 0.05
+    for tick, at in enumerate(deltas):
+        chunk = chunks[at]
+        for place, (name, writer) in enumerate(streams.items()):
+            if (early := began + (tick + place / len(streams)) * _INTERVAL - time.monotonic()) > 0:
+                await asyncio.sleep(early)
+            writes[name].append(time.monotonic())
+            writer.write(chunk)
+    await asyncio.sleep(_INTERVAL)
+    for writer in streams.values():
+        writer.write(b"".join(chunks[deltas.stop :]))
+    return writes
+
+
+@cache
+def _delta_range(wire, kind, count):
+    """The first delta is the first event that differs when the deltas do."""
+    one, other = (bodies.events_of(wire, kind, [piece]) for piece in "ab")
+    first = next(at for at, (a, b) in enumerate(zip(one, other, strict=True)) if a != b)
+    return range(first, first + count)
+
+
+def _write_json(writer, value):
+    body = json.dumps(value).encode()
+    writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
+
+
 async def _answer(path, writer):
     if path == "/connections":
-        count = b"%d" % _counts["connections"]
-        return writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(count), count))
+        return _write_json(writer, _counts["connections"])
+    if path.startswith("/writes/"):
+        return _write_json(writer, _writes.pop(path.removeprefix("/writes/")))
     wire, kind, count, delivery = path.split("/")[1:5]
     response = wire, kind, int(count)
     head = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -46,10 +82,12 @@ async def _answer(path, writer):
         return writer.write(head + _burst(*response))
     chunks = _chunks(*response)
     writer.write(head)
-    if delivery == "paced":
-        for chunk in chunks:
-            writer.write(chunk)
-            time.sleep(0.0005)  # asyncio's timers round up to a millisecond
+    if delivery.startswith("paced"):
+        deltas, streams = _delta_range(*response), _waiting.setdefault(delivery, {})
+        writer.write(b"".join(chunks[: deltas.start]))
+        streams[path.split("/")[5]] = writer
+        if len(streams) == int(delivery.split("-")[1]):
+            _writes[delivery] = await _pace(_waiting.pop(delivery), chunks, deltas)
         return
     writer.writelines(chunks[: len(chunks) // 2])
     if delivery != "stall":
@@ -75,8 +113,12 @@ def allow_many_files():
 
 async def _serve():
     allow_many_files()
-    server = await asyncio.start_server(_connection, "127.0.0.1", 0, backlog=8192)
-    print(server.sockets[0].getsockname()[1], flush=True)
+    contexts = [None]
+    for certificate in sys.argv[1:]:
+        contexts.append(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+        contexts[-1].load_cert_chain(certificate)
+    servers = [await asyncio.start_server(_connection, "127.0.0.1", 0, backlog=8192, ssl=c) for c in contexts]
+    print(*(server.sockets[0].getsockname()[1] for server in servers), flush=True)
     await asyncio.to_thread(sys.stdin.read)  # ends with the process that started it
 
 

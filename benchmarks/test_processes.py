@@ -26,8 +26,7 @@ def test_load(origin, note, scenario, count):
 IMPORTS = {
     "openai": "from openai import OpenAI",
     "rxllm": "from rxllm import TextEventTarget, operators, sinks, sources",
-    "with aiohttp": "import rxllm, aiohttp",
-    "with aiohttp and prices": "import rxllm.catalog.prices, aiohttp; rxllm.catalog.prices.load()",
+    "with prices": "import rxllm.catalog.prices; rxllm.catalog.prices.load()",
 }
 
 

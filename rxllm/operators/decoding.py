@@ -26,7 +26,20 @@ Out = TypeVar("Out")
 
 @in_specs("operator", "limits")
 def sse_decode(*, limits: Limits = DEFAULT_LIMITS) -> Operator[bytes, Frame | End]:
-    """Bytes to server-sent events. A failure or a cancellation travels on as a last item, `End`."""
+    """Bytes to server-sent events. A failure or a cancellation travels on as a last item, `End`.
+
+    Args:
+        limits: The largest event and the largest response to accept.
+
+    Example:
+        ```python
+        from rxllm import operators as ops, sources
+
+        body = b'data: {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}\\n\\n'
+        frames = sources.from_bytes(body).pipe(ops.sse_decode())
+        assert "Hi" in [frame async for frame in frames][0].data
+        ```
+    """
     return _frames(SseFramer, limits)
 
 
@@ -34,14 +47,42 @@ def sse_decode(*, limits: Limits = DEFAULT_LIMITS) -> Operator[bytes, Frame | En
 def parse_wire(
     wire: str, *, include_raw: bool = False, limits: Limits = DEFAULT_LIMITS
 ) -> Operator[Frame | End, Fragment]:
-    """Frames to provider-neutral fragments."""
+    """Frames to provider-neutral fragments.
+
+    Args:
+        wire: The name of the provider's format, such as "openai-chat".
+        include_raw: Whether to emit each of the provider's payloads as a `raw` event too.
+        limits: The deepest JSON to accept.
+
+    Example:
+        ```python
+        from rxllm import operators as ops, sources
+
+        body = b'data: {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}\\n\\n'
+        fragments = sources.from_bytes(body).pipe(ops.sse_decode(), ops.parse_wire("openai-chat"))
+        print([fragment async for fragment in fragments])
+        ```
+    """
     translator = get_wire(wire).translator
     return _driving(lambda: translator(include_raw, limits.json_depth))
 
 
 @in_specs("operator", "limits")
 def track_tool_calls(*, limits: Limits = DEFAULT_LIMITS) -> Operator[Fragment, Fragment]:
-    """Works out which call each tool-call fragment belongs to, and gives every call its own id."""
+    """Works out which call each tool-call fragment belongs to, and gives every call its own id.
+
+    Args:
+        limits: The deepest JSON to accept in arguments.
+
+    Example:
+        ```python
+        from rxllm import operators as ops, sources
+
+        body = b'data: {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}\\n\\n'
+        fragments = sources.from_bytes(body).pipe(ops.sse_decode(), ops.parse_wire("openai-chat"))
+        print([fragment async for fragment in fragments.pipe(ops.track_tool_calls())])
+        ```
+    """
     return _driving(lambda: CallTracker(limits.json_depth))
 
 
@@ -49,7 +90,22 @@ def track_tool_calls(*, limits: Limits = DEFAULT_LIMITS) -> Operator[Fragment, F
 def assemble(
     start: StepStart | None = None, amend: Callable[[StepEnd], StepEnd] | None = None
 ) -> Operator[Fragment, Event]:
-    """Fragments to the events of one step. `start` opens the step at once, and `amend` edits its end."""
+    """Fragments to the events of one step.
+
+    Args:
+        start: Opens the step at once. Without it, the step opens at the first fragment.
+        amend: Edits the `step.end` before it is emitted.
+
+    Example:
+        ```python
+        from rxllm import operators as ops, sinks, sources
+
+        body = b'data: {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}\\n\\n'
+        fragments = sources.from_bytes(body).pipe(ops.sse_decode(), ops.parse_wire("openai-chat"))
+        message = await fragments.pipe(ops.track_tool_calls(), ops.assemble(), sinks.final_message())
+        assert message.text == "Hi"
+        ```
+    """
     return _driving(lambda: StepBuilder(start, amend))
 
 
@@ -62,7 +118,24 @@ def decode(
     start: StepStart | None = None,
     amend: Callable[[StepEnd], StepEnd] | None = None,
 ) -> Operator[bytes, Event]:
-    """The bytes of one response to events, with the framing that the wire uses."""
+    """The bytes of one response to events, with the framing that the wire uses.
+
+    Args:
+        wire: The name of the provider's format, such as "openai-chat".
+        include_raw: Whether to emit each of the provider's payloads as a `raw` event too.
+        limits: How much of a response to accept.
+        start: Opens the step at once. Without it, the step opens at the first fragment.
+        amend: Edits the `step.end` before it is emitted.
+
+    Example:
+        ```python
+        from rxllm import pipelines, sinks, sources
+
+        body = b'data: {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}\\n\\n'
+        message = await sources.from_bytes(body).pipe(pipelines.decode("openai-chat"), sinks.final_message())
+        assert message.text == "Hi"
+        ```
+    """
     frame = _frames(get_wire(wire).framer, limits)
     parse = parse_wire(wire, include_raw=include_raw, limits=limits)
     track, build = track_tool_calls(limits=limits), assemble(start, amend)

@@ -16,8 +16,21 @@ def timeout(
 ) -> Operator[Event, Event]:
     """Fails the step as `timeout`, with what had arrived, and ends the stream.
 
-    `first_output` runs from the start of a step, `silence` between its events after that, and `total` from
-    subscription. Tools that run between steps, and waits for a slow consumer, count only toward `total`.
+    Tools that run between steps, and waits for a slow consumer, count only toward `total`.
+
+    Args:
+        first_output: Seconds from the start of a step to its first output.
+        silence: Seconds between a step's events after that.
+        total: Seconds from subscription to the end.
+
+    Example:
+        ```python
+        from rxllm import operators as ops, sinks, sources
+
+        slow = sources.chat(sources.fake("Too late.", delay=60), "Hello.")
+        end = await slow.pipe(ops.timeout(first_output=0.01), sinks.result())
+        assert end.error.kind == "timeout"
+        ```
     """
     check_seconds(first_output=first_output, silence=silence, total=total)
     return operator(lambda: _Timeout(first_output or inf, silence or inf, total or inf))
@@ -38,8 +51,12 @@ class _Timeout(Stopping):
         self._offer_shortcut(self._on_delta)
         self._heard_at = self._clock()
         self._deadline = self._heard_at + self._total
-        self.on_close(lambda: self._cancel())
+        self.on_close(self._let_go)
         super().start()
+
+    def _let_go(self) -> None:
+        self._cancel()
+        self.upstream.downstream = self.flow.downstream  # ours refers back here, which would make a cycle
 
     def told(self) -> Downstream:
         return self.flow.downstream._replace(notify=self._notified)

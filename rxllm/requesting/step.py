@@ -14,7 +14,7 @@ from rxllm.protocol.events import Event, StepEnd, StepStart
 from rxllm.protocol.limits import Limits
 from rxllm.protocol.transport import PushingReply
 from rxllm.runtime.flow import INTERRUPTED, Flow
-from rxllm.runtime.prices import go_ahead_of_prices, load_prices
+from rxllm.runtime.prices import PriceLoading, go_ahead_of_prices, load_prices
 from rxllm.runtime.stage import Producer, Stage
 from rxllm.runtime.stream import Stream
 from rxllm.transport.bodies import error_body
@@ -50,7 +50,7 @@ class Step(Producer[Event]):
         self._reply: PushingReply | None = None
         self._outcome: StepEnd | None = None
         self._is_receiving = False
-        self._awaits_prices = False
+        self._price_loadings: list[PriceLoading] = []
         self._held_end: StepEnd | None = None
 
     def stopped(self) -> None:
@@ -62,7 +62,7 @@ class Step(Producer[Event]):
             super().cancel()
 
     def on_next(self, event: Event) -> None:
-        if self._awaits_prices and type(event) is StepEnd:
+        if self._price_loadings and type(event) is StepEnd:
             self._held_end = event
         else:
             self.emit(event)
@@ -81,7 +81,7 @@ class Step(Producer[Event]):
         self._in_context = copy_context().run
         self._in_context(self._connect_decoder, wire, start, flow)
         # The price list takes a while to load, once. Only `step.end` needs it, so only that waits.
-        self._awaits_prices = go_ahead_of_prices(flow)
+        self._price_loadings = go_ahead_of_prices(flow)
         try:
             await flow.ready()  # an operator that has yet to see step.start may refuse the step
             if flow.downstream.gates and not start.cached:
@@ -92,6 +92,7 @@ class Step(Producer[Event]):
             if not self.closed and not self._body.closed:
                 await self._exchange(flow)
         finally:
+            self._start_loading_prices()
             if self._held_end and not self.closed:
                 await self._emit_once_priced(self._held_end)
 
@@ -100,6 +101,7 @@ class Step(Producer[Event]):
         decoder = decode(wire, include_raw=raw, limits=self._limits, start=start, amend=self._amend)
         self.source = decoder(Stream(lambda: body))
         self.connect(flow)
+        self.source = None  # it refers back to this step, and a cycle would keep the request in memory
 
     async def _pass_gates(self, start: StepStart, flow: Flow) -> None:
         flow.hold(self)  # so that the wait does not count toward the model's time-outs
@@ -117,6 +119,7 @@ class Step(Producer[Event]):
         body, self._holds = self._body, flow.holds
         try:
             reply = self._reply = await self._call.send()
+            self._start_loading_prices()
             if not 200 <= reply.status < 300:
                 text = await error_body(reply.push, self._limits.error_body_bytes)
                 raise StreamError(http_error(reply.status, reply.headers, text))
@@ -141,6 +144,10 @@ class Step(Producer[Event]):
         self._in_context(body.emit, chunk)
         self._is_receiving = False
         return not (body.closed or self._holds)
+
+    def _start_loading_prices(self) -> None:
+        for loading in self._price_loadings:
+            loading.start()
 
     async def _emit_once_priced(self, end: StepEnd) -> None:
         try:

@@ -106,7 +106,7 @@ class Server:
         return Received(first.split()[1], headers, body)
 
     async def _write(self, answer, request, reader, writer):
-        writer.transport.set_write_buffer_limits(0)
+        writer.transport.set_write_buffer_limits(1 if self._ssl else 0)  # at 0, TLS would never drain
         if answer.status:
             headers = "".join(f"{name}: {value}\r\n" for name, value in answer.headers.items())
             writer.write(
@@ -127,7 +127,7 @@ class Server:
             writer.write(b"0\r\n\r\n")
         elif answer.then == "stall":
             await reader.read()
-        elif answer.then == "reset":
+        elif answer.then == "reset" and not writer.is_closing():
             linger = struct.pack("ii", 1, 0)
             writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
         return answer.then == "end"

@@ -55,7 +55,7 @@ class Tls:
             if not self.is_established:
                 self._session.do_handshake()
                 self.is_established = True
-            while incoming.pending:
+            while incoming.pending:  # OpenSSL takes one record at a time, and a read returns all of it
                 if not (record := self._session.read(_RECORD_BYTES)):
                     self.has_ended = True
                     break

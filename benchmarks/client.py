@@ -1,0 +1,178 @@
+"""One library's side of `benchmarks.production`. It reads orders from stdin and answers in JSON."""
+
+import asyncio
+import gc
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import count as counter
+from itertools import pairwise
+from statistics import median, quantiles
+from time import monotonic, process_time
+from urllib.request import urlopen
+
+import msgspec
+
+from benchmarks import bodies, readers
+from benchmarks.server import allow_many_files
+from rxllm import Image, Message, ToolCall, ToolResult, pipelines, sinks, sources
+from rxllm import operators as ops
+from rxllm.catalog.fitting import prepare
+from rxllm.catalog.models import default_models
+
+LIBRARY = sys.argv[1]
+_runs = counter()
+
+
+def _rxllm_streams(wire, url, streams):
+    async def one(number):
+        arrivals = []
+        read = readers.rxllm(wire, "text", url(number), lambda event: arrivals.append(monotonic()))
+        return await read(), arrivals
+
+    return [one(number) for number in range(streams)]
+
+
+def _openai_streams(wire, url, streams):
+    id, client = bodies.MODELS[wire][1], _openai_client()
+
+    async def one(number):
+        arrivals, own = [], client.with_options(base_url=url(number))
+        if wire == "openai-chat":
+            async with own.chat.completions.stream(model=id, messages=readers.PROMPT) as stream:
+                async for event in stream:
+                    if event.type == "content.delta" and event.delta:
+                        arrivals.append(monotonic())
+                return (await stream.get_final_completion()).choices[0].message.content, arrivals
+        async with own.responses.stream(model=id, input="Hello.") as stream:
+            async for event in stream:
+                if event.type == "response.output_text.delta":
+                    arrivals.append(monotonic())
+            return (await stream.get_final_response()).output_text, arrivals
+
+    return [one(number) for number in range(streams)]
+
+
+@cache
+def _openai_client():
+    from openai import AsyncOpenAI
+
+    return AsyncOpenAI(api_key="none", base_url="http://127.0.0.1", max_retries=0, timeout=120)
+
+
+def _aimux_streams(wire, url, streams):
+    """Its Python API blocks, so each stream has a thread."""
+    import aimux
+
+    def one(model):
+        deltas, arrivals = [], []
+        for part in aimux.stream_text(model, "Hello."):
+            if "TextDelta" in part and part["TextDelta"]["delta"]:
+                arrivals.append(monotonic())
+                deltas.append(part["TextDelta"]["delta"])
+        return "".join(deltas), arrivals
+
+    async def on_thread(model):
+        return await asyncio.get_running_loop().run_in_executor(_threads, one, model)
+
+    return [on_thread(readers.aimux_model(wire, url(number))) for number in range(streams)]
+
+
+_threads = ThreadPoolExecutor(1000)
+_STREAMS = {"rxllm": _rxllm_streams, "openai": _openai_streams, "aimux": _aimux_streams}
+
+
+async def _streams_at_once(wire, origin, streams, count):
+    run = f"paced-{streams}-{LIBRARY}{next(_runs)}"
+    works = _STREAMS[LIBRARY](wire, lambda number: f"{origin}/{wire}/text/{count}/{run}/{number}", streams)
+    gc.collect()
+    began = process_time()
+    results = await asyncio.gather(*works)
+    cpu = process_time() - began
+    assert all(text == bodies.expected("text", count) for text, _ in results), "wrong result"
+    return run, cpu, [arrivals for _, arrivals in results]
+
+
+async def paced(wire, origin, streams, count):
+    """The CPU includes each request's own cost. A first short run opens the connections."""
+    await _streams_at_once(wire, origin, streams, 1)
+    run, cpu, arrivals = await _streams_at_once(wire, origin, streams, count)
+    with urlopen(f"{origin}/writes/{run}") as response:
+        writes = json.load(response)
+    delays = [
+        (arrived - written) * 1e3
+        for number, times in enumerate(arrivals)
+        for written, arrived in zip(writes[str(number)], times, strict=True)
+    ]
+    return {"cpu": cpu * 1e6 / len(delays), "median": median(delays), "p99": quantiles(delays, n=100)[-1]}
+
+
+_readers = {}
+
+
+async def burst(wire, origin, count, repeats):
+    async def once():
+        text = await read() if LIBRARY == "rxllm" else read()
+        assert text == expected, "wrong result"
+
+    url, expected = f"{origin}/{wire}/text/{count}/burst", bodies.expected("text", count)
+    if not (read := _readers.get(url)):
+        read = _readers[url] = getattr(readers, LIBRARY.replace("openai", "sdk"))(wire, "text", url)
+        await once()
+    began = process_time()
+    for _ in range(repeats):
+        await once()
+    return {"cpu": (process_time() - began) * 1e3 / repeats}
+
+
+async def write(path: str, content: str):
+    return "Written."
+
+
+async def history(wire, origin):
+    messages = [Message.user("Hello.")]
+    for turn in range(300):
+        call = ToolCall(f"call{turn:05}", "write", {"path": f"{turn}.md", "content": "word " * 200})
+        messages += [Message.assistant(call), Message.tool(ToolResult(call.id, "write", "line " * 230))]
+    model, starts = readers.model_at(wire, f"{origin}/{wire}/tool/10/burst"), []
+    agent = pipelines.loop(
+        model, messages, tools=[write], stop_when=pipelines.step_limit(12), allow_repeat=lambda call: True
+    )
+    async for event in agent:
+        if event.type == "step.start":
+            starts.append(process_time())
+            sent = event.input
+    assert len(starts) == 12, "wrong result"
+    body = msgspec.json.decode((await prepare(default_models.resolve(model), sent, {})).body)
+    began = process_time()
+    for _ in range(10):
+        msgspec.json.encode(body)
+    encode = (process_time() - began) / 10
+    step = median(later - earlier for earlier, later in pairwise(starts[1:]))
+    return {"step": step * 1e3, "encode": encode * 1e3, "stall": await _longest_stall(wire, origin) * 1e3}
+
+
+async def _longest_stall(wire, origin):
+    picture = b"\x89PNG\r\n\x1a\n" + bytes(1_000_000)
+    messages = [Message.user("And this?", Image(data=picture, media_type="image/png")) for _ in range(100)]
+    model = readers.model_at(wire, f"{origin}/{wire}/text/30/burst")
+    asking = sources.chat(model, messages).pipe(
+        ops.accumulate_cost(), ops.take_until_compaction(), sinks.result()
+    )
+    answer, longest = asyncio.ensure_future(asking), 0
+    while not answer.done():
+        before = monotonic()
+        await asyncio.sleep(0.001)
+        longest = max(longest, monotonic() - before)
+    assert answer.result().status == "completed", answer.result().error
+    return longest
+
+
+if __name__ == "__main__":
+    allow_many_files()
+    with asyncio.Runner() as runner:
+        for line in sys.stdin:
+            work, arguments = json.loads(line)
+            figures = runner.run({"paced": paced, "burst": burst, "history": history}[work](**arguments))
+            print(json.dumps(figures), flush=True)
