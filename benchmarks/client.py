@@ -25,33 +25,28 @@ LIBRARY = sys.argv[1]
 _runs = counter()
 
 
-def _rxllm_streams(wire, url, streams):
-    async def one(number):
-        arrivals = []
-        read = readers.rxllm(wire, "text", url(number), lambda event: arrivals.append(monotonic()))
-        return await read(), arrivals
-
-    return [one(number) for number in range(streams)]
+def _rxllm_stream(wire, url, arrivals):
+    return readers.rxllm(wire, "text", url, lambda event: arrivals.append(monotonic()))
 
 
-def _openai_streams(wire, url, streams):
-    id, client = bodies.MODELS[wire][1], _openai_client()
+def _openai_stream(wire, url, arrivals):
+    id, client = bodies.MODELS[wire][1], _openai_client().with_options(base_url=url)
 
-    async def one(number):
-        arrivals, own = [], client.with_options(base_url=url(number))
-        if wire == "openai-chat":
-            async with own.chat.completions.stream(model=id, messages=readers.PROMPT) as stream:
-                async for event in stream:
-                    if event.type == "content.delta" and event.delta:
-                        arrivals.append(monotonic())
-                return (await stream.get_final_completion()).choices[0].message.content, arrivals
-        async with own.responses.stream(model=id, input="Hello.") as stream:
+    async def chat():
+        async with client.chat.completions.stream(model=id, messages=readers.PROMPT) as stream:
+            async for event in stream:
+                if event.type == "content.delta" and event.delta:
+                    arrivals.append(monotonic())
+            return (await stream.get_final_completion()).choices[0].message.content
+
+    async def responses():
+        async with client.responses.stream(model=id, input="Hello.") as stream:
             async for event in stream:
                 if event.type == "response.output_text.delta":
                     arrivals.append(monotonic())
-            return (await stream.get_final_response()).output_text, arrivals
+            return (await stream.get_final_response()).output_text
 
-    return [one(number) for number in range(streams)]
+    return chat if wire == "openai-chat" else responses
 
 
 @cache
@@ -61,43 +56,40 @@ def _openai_client():
     return AsyncOpenAI(api_key="none", base_url="http://127.0.0.1", max_retries=0, timeout=120)
 
 
-def _aimux_streams(wire, url, streams):
+def _aimux_stream(wire, url, arrivals):
     """Its Python API blocks, so each stream has a thread."""
     import aimux
 
-    def one(model):
-        deltas, arrivals = [], []
+    model = readers.aimux_model(wire, url)
+
+    def read():
+        deltas = []
         for part in aimux.stream_text(model, "Hello."):
             if "TextDelta" in part and part["TextDelta"]["delta"]:
                 arrivals.append(monotonic())
                 deltas.append(part["TextDelta"]["delta"])
-        return "".join(deltas), arrivals
+        return "".join(deltas)
 
-    async def on_thread(model):
-        return await asyncio.get_running_loop().run_in_executor(_threads, one, model)
-
-    return [on_thread(readers.aimux_model(wire, url(number))) for number in range(streams)]
+    return lambda: asyncio.get_running_loop().run_in_executor(_threads, read)
 
 
 _threads = ThreadPoolExecutor(1000)
-_STREAMS = {"rxllm": _rxllm_streams, "openai": _openai_streams, "aimux": _aimux_streams}
-
-
-async def _streams_at_once(wire, origin, streams, count):
-    run = f"paced-{streams}-{LIBRARY}{next(_runs)}"
-    works = _STREAMS[LIBRARY](wire, lambda number: f"{origin}/{wire}/text/{count}/{run}/{number}", streams)
-    gc.collect()
-    began = process_time()
-    results = await asyncio.gather(*works)
-    cpu = process_time() - began
-    assert all(text == bodies.expected("text", count) for text, _ in results), "wrong result"
-    return run, cpu, [arrivals for _, arrivals in results]
+_stream = {"rxllm": _rxllm_stream, "openai": _openai_stream, "aimux": _aimux_stream}[LIBRARY]
 
 
 async def paced(wire, origin, streams, count):
     """The CPU includes each request's own cost. A first short run opens the connections."""
-    await _streams_at_once(wire, origin, streams, 1)
-    run, cpu, arrivals = await _streams_at_once(wire, origin, streams, count)
+    run, arrivals = f"paced-{streams}-{LIBRARY}{next(_runs)}", [[] for _ in range(streams)]
+    url = f"{origin}/{wire}/text/{count}/{run}"
+    reads = [_stream(wire, f"{url}/{number}", times) for number, times in enumerate(arrivals)]
+    await asyncio.gather(*(read() for read in reads))
+    for times in arrivals:
+        times.clear()
+    gc.collect()
+    began = process_time()
+    texts = await asyncio.gather(*(read() for read in reads))
+    cpu = process_time() - began
+    assert set(texts) == {bodies.expected("text", count)}, "wrong result"
     with urlopen(f"{origin}/writes/{run}") as response:
         writes = json.load(response)
     delays = [

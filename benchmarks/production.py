@@ -131,8 +131,8 @@ def paced(bench):
                 readers, rounds = readers_of(wire, link), bench.options.rounds
                 if not bench.options.thorough:
                     rounds = rounds if (wire, streams) == (HEADLINE, 200) else 1
-                    if wire != HEADLINE and streams > 200:  # there `openai` falls many seconds behind
-                        readers = [name for name in readers if name != "openai"]
+                    if wire != HEADLINE and streams > 200:  # there the peers fall many seconds behind
+                        readers = ["rxllm"]
                 work = {"wire": wire, "origin": origin, "streams": streams, "count": count}
                 figures = bench.compare(readers, rounds, "paced", **work)
                 latencies = [

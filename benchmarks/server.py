@@ -2,8 +2,11 @@
 
 A path begins /WIRE/KIND/COUNT/DELIVERY. Each event is one HTTP chunk, as real servers send them.
 "burst" writes them all at once, "stall" sends only the first half, and "gather-N" sends the second half once
-N requests are open. "paced-N-NAME/STREAM" waits for N requests, and then writes an event to each every 20 ms,
-spread evenly over that time. /writes/paced-N-NAME then says when each delta was written.
+N requests are open.
+
+"paced-N-NAME/STREAM" waits for N requests, and then writes an event to each every 20 ms, spread evenly over
+that time. /writes/paced-N-NAME then says when each delta was written. The first run of a NAME has one delta,
+so that clients can open their connections quickly.
 """
 
 import asyncio
@@ -73,9 +76,10 @@ async def _answer(path, writer):
     if path == "/connections":
         return _write_json(writer, _counts["connections"])
     if path.startswith("/writes/"):
-        return _write_json(writer, _writes.pop(path.removeprefix("/writes/")))
+        return _write_json(writer, _writes[path.removeprefix("/writes/")])
     wire, kind, count, delivery = path.split("/")[1:5]
-    response = wire, kind, int(count)
+    is_warming_up = delivery.startswith("paced") and delivery not in _writes
+    response = wire, kind, 1 if is_warming_up else int(count)
     head = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ntransfer-encoding: chunked\r\n\r\n"
     head %= _TYPES.get(wire, b"text/event-stream")
     if delivery == "burst":

@@ -49,7 +49,7 @@ class Step(Producer[Event]):
         self._body: Stage[bytes, bytes] = Stage()
         self._reply: PushingReply | None = None
         self._outcome: StepEnd | None = None
-        self._is_receiving = False
+        self._will_end_itself = False
         self._price_loadings: list[PriceLoading] = []
         self._held_end: StepEnd | None = None
 
@@ -57,8 +57,8 @@ class Step(Producer[Event]):
         """`decode` acts on a stop."""
 
     def cancel(self) -> None:
-        # From inside an emission the task ends by itself, and cancelling it would cost the connection.
-        if not self._is_receiving and self.task is not asyncio.current_task():
+        # If a chunk ended the step, the task ends by itself, and cancelling it would cost the connection.
+        if not self._will_end_itself and self.task is not asyncio.current_task():
             super().cancel()
 
     def on_next(self, event: Event) -> None:
@@ -140,9 +140,9 @@ class Step(Producer[Event]):
 
     def _receive(self, chunk: bytes) -> bool:
         body = self._body
-        self._is_receiving = True
+        self._will_end_itself = True
         self._in_context(body.emit, chunk)
-        self._is_receiving = False
+        self._will_end_itself = body.closed
         return not (body.closed or self._holds)
 
     def _start_loading_prices(self) -> None:

@@ -214,7 +214,7 @@ def test_mistakes_raise_at_once():
 SCRIPT = """
 import asyncio, os, sys
 from rxllm import Model, pipelines
-heavy = set("aiohttp httpx genai_prices jsonschema_rs botocore IPython aiostream redis regex".split())
+heavy = set("httpx truststore genai_prices jsonschema_rs botocore IPython aiostream redis regex".split())
 assert not heavy & set(sys.modules), heavy & set(sys.modules)
 answer = pipelines.complete(Model(id="m", wire="openai-chat", base_url=sys.argv[1]), "Hi")
 async def main():
