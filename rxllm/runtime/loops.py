@@ -10,7 +10,7 @@ import os
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 from rxllm.runtime.threads import blocking_calls
@@ -31,8 +31,12 @@ class _Background(threading.Thread):
         self.start()
 
     def run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-            runner.run(self._closing.wait())
+        # Not `asyncio.run`: it starts a thread to shut the executor down, which Python 3.12 refuses at exit.
+        with closing(self.loop):
+            try:
+                self.loop.run_until_complete(self._closing.wait())
+            finally:
+                self.loop.run_until_complete(_shut_down())
         _threads.discard(self)
 
     def close(self) -> None:
@@ -44,6 +48,15 @@ class _Background(threading.Thread):
             self.loop.call_later(1, self.close_when_idle)
         else:
             self.close()
+
+
+async def _shut_down() -> None:
+    tasks = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        await asyncio.wait(tasks)
+    await asyncio.get_running_loop().shutdown_asyncgens()
 
 
 class _Lease:

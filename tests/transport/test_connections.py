@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from rxllm import MisuseError, Timeouts, pipelines, sinks, sources
+from rxllm.protocol.transport import Post
 from rxllm.transport.http1 import pool
 from tests.support.bodies import answer, error, words
 from tests.support.raw_server import model_at, raw_server, read_request, sized
@@ -73,6 +74,27 @@ async def test_broken_http_fails_at_once_although_the_connection_stays_open(resp
         end = await ask(url)
     assert (end.error.kind, end.message.text) == ("network", text)
     assert reason in end.error.message
+
+
+async def test_endless_trailers_are_refused_while_the_reader_is_paused():
+    hung_up = asyncio.Event()
+
+    async def flood(reader, writer):
+        await read_request(reader)
+        writer.write(CHUNKED + b"0\r\n" + b"x-trailer: 1\r\n" * 30_000)
+        try:
+            await reader.read()
+        finally:
+            hung_up.set()
+
+    async with raw_server(flood) as url:
+        reply = await pool.send_pooled(5, Post(url, {}, b"", "openai-chat"))
+        await asyncio.wait_for(hung_up.wait(), 5)
+        arrived = []
+        with pytest.raises(ConnectionError, match="bytes of headers"):
+            await reply.push(lambda chunk: not arrived.append(chunk))
+        await reply.close(None)
+    assert arrived == [words("Hi")]
 
 
 @pytest.mark.parametrize(
@@ -226,6 +248,8 @@ async def awaited():
 @pytest.mark.skipif(sys.platform == "win32", reason="it has neither fork nor /dev/fd")
 @pytest.mark.parametrize(("name", "connections"), [("fork", 4), ("after-main", 2), ("abandoned-loops", 20)])
 def test_the_life_of_a_process(server, tmp_path, name, connections):
+    if name == "after-main" and (3, 12) <= sys.version_info < (3, 12, 3):
+        pytest.skip("this Python starts no thread once the main one has ended")
     command = [sys.executable, "-c", PRELUDE + SCRIPTS[name], server.answer(HI).url, str(tmp_path)]
     run = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (run.stdout, server.connections) == ("Hi\n", connections), run.stderr

@@ -140,7 +140,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         data: Any = self._buffer[:nbytes]
-        ended = None
+        ended, waiting = None, len(self._body)
         for layer in self._layers:
             data = self._decrypt_layer(layer, data)
             if layer.has_ended:
@@ -149,8 +149,13 @@ class Connection(asyncio.BufferedProtocol):
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade) as error:
             self.abort(ConnectionError(f"The response is not valid HTTP: {type(error).__name__}: {error}"))
-        if not self._body:
-            self._count_framing(nbytes)
+        has_body = len(self._body) > waiting
+        self._framing_bytes = 0 if has_body else self._framing_bytes + nbytes
+        if not has_body:
+            if self._framing_bytes > _MOST_FRAMING_BYTES:
+                self.abort(
+                    ConnectionError(f"The response has over {_MOST_FRAMING_BYTES:,} bytes of headers.")
+                )
         elif receive := self._receive:
             self._push_body(receive)
         elif not (self.is_complete or self._is_closed) and sum(map(len, self._body)) >= READ_BYTES:
@@ -188,7 +193,6 @@ class Connection(asyncio.BufferedProtocol):
     def _push_body(self, receive: Receive) -> None:
         chunk = b"".join(self._body)
         self._body.clear()
-        self._framing_bytes = 0
         try:
             if receive(chunk):
                 return
@@ -196,11 +200,6 @@ class Connection(asyncio.BufferedProtocol):
             self._reader_error = error
         self._receive = None
         self._wake()
-
-    def _count_framing(self, size: int) -> None:
-        self._framing_bytes += size
-        if self._framing_bytes > _MOST_FRAMING_BYTES:
-            self.abort(ConnectionError(f"The response has over {_MOST_FRAMING_BYTES:,} bytes of headers."))
 
     # Called by the parser, as is `on_body`
 
