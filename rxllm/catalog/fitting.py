@@ -4,7 +4,7 @@ One set of options must work on any model, so what a model would refuse is fitte
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -42,6 +42,7 @@ async def prepare(
     options: ChatOptions,
     load_prices: LoadPrices = None,
     memo: HistoryMemo | None = None,
+    encode: Callable[[dict[str, Any]], bytes] = dumps,
 ) -> Post:
     """The HTTP request, still without its credential.
 
@@ -51,6 +52,7 @@ async def prepare(
         options: The caller's options.
         load_prices: Awaited before the price list is read, which otherwise loads on this thread.
         memo: Kept from one step of a loop to the next, so that old messages are not encoded again.
+        encode: Turns the body into JSON.
     """
     model = endpoint.model
     patch = merged(model.provider_options, options.get("provider_options") or {})
@@ -85,7 +87,7 @@ async def prepare(
     encoded = get_wire(endpoint.wire).encode(request)
     headers = _headers(encoded.headers, lower_case(model.headers, options.get("headers") or {}))
     try:
-        body = dumps(_patched(encoded.body, patch))
+        body = encode(_patched(encoded.body, patch))
     except TypeError as error:
         raise MisuseError(f"The request cannot be written as JSON: {error}") from None
     return Post(joined(endpoint.base_url, encoded.path), headers, body, endpoint.wire)

@@ -28,6 +28,7 @@ class ChatOptions(TypedDict, total=False):
     tools: Iterable[ToolLike]
     tool_choice: str | None
     output: Any
+    output_retries: int
     max_tokens: int | None
     temperature: float | None
     top_p: float | None

@@ -12,6 +12,7 @@ from rxllm.operators.demux import PartStream, demux
 from rxllm.operators.guard import guard
 from rxllm.operators.listeners import with_event_target
 from rxllm.operators.partial_json import JsonUpdate, partial_json
+from rxllm.operators.rate_limit import rate_limit
 from rxllm.operators.redact import redact
 from rxllm.operators.repetition import stop_repetition
 from rxllm.operators.retry import fallback, retry
@@ -25,6 +26,7 @@ from rxllm.operators.timeout import timeout
 from rxllm.operators.tool_running.operator import run_tools
 from rxllm.operators.tool_running.state import ToolRun
 from rxllm.operators.tracing.operator import trace
+from rxllm.operators.typed_output import elements, partial_output
 from rxllm.parsing.json_patches import Patch
 
 __all__ = [
@@ -42,11 +44,14 @@ __all__ = [
     "coalesce",
     "continue_on_length",
     "demux",
+    "elements",
     "fallback",
     "guard",
     "parse_tool_calls",
     "parse_wire",
     "partial_json",
+    "partial_output",
+    "rate_limit",
     "redact",
     "retry",
     "run_tools",

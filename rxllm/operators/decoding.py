@@ -1,6 +1,6 @@
 """The four stages from bytes to events, and `decode`, which is all four."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -68,11 +68,14 @@ def parse_wire(
 
 
 @in_specs("operator", "limits")
-def track_tool_calls(*, limits: Limits = DEFAULT_LIMITS) -> Operator[Fragment, Fragment]:
+def track_tool_calls(
+    *, limits: Limits = DEFAULT_LIMITS, tools: Mapping[str, str] | None = None
+) -> Operator[Fragment, Fragment]:
     """Works out which call each tool-call fragment belongs to, and gives every call its own id.
 
     Args:
         limits: The deepest JSON to accept in arguments.
+        tools: The names of the request's tools as they were sent, each with the name to report.
 
     Example:
         ```python
@@ -83,7 +86,7 @@ def track_tool_calls(*, limits: Limits = DEFAULT_LIMITS) -> Operator[Fragment, F
         print([fragment async for fragment in fragments.pipe(ops.track_tool_calls())])
         ```
     """
-    return _driving(lambda: CallTracker(limits.json_depth))
+    return _driving(lambda: CallTracker(limits.json_depth, tools or {}))
 
 
 @in_specs("operator")
@@ -117,6 +120,7 @@ def decode(
     limits: Limits = DEFAULT_LIMITS,
     start: StepStart | None = None,
     amend: Callable[[StepEnd], StepEnd] | None = None,
+    tools: Mapping[str, str] | None = None,
 ) -> Operator[bytes, Event]:
     """The bytes of one response to events, with the framing that the wire uses.
 
@@ -126,6 +130,7 @@ def decode(
         limits: How much of a response to accept.
         start: Opens the step at once. Without it, the step opens at the first fragment.
         amend: Edits the `step.end` before it is emitted.
+        tools: The names of the request's tools as they were sent, each with the name to report.
 
     Example:
         ```python
@@ -138,7 +143,7 @@ def decode(
     """
     frame = _frames(get_wire(wire).framer, limits)
     parse = parse_wire(wire, include_raw=include_raw, limits=limits)
-    track, build = track_tool_calls(limits=limits), assemble(start, amend)
+    track, build = track_tool_calls(limits=limits, tools=tools), assemble(start, amend)
 
     def apply(source: Observable[bytes]) -> Stream[Event]:
         return build(track(parse(frame(source))))
@@ -162,6 +167,8 @@ class _Driving(Stage[In, Out]):
         machine = self._machine
         machine.emit, machine.emit_delta = self.emit, self._shortcut_downstream()
         machine.done = self.complete
+        if isinstance(machine, StepBuilder):
+            machine.on_identity = self.flow.downstream.notify
         self.on_next = machine.feed  # type: ignore[method-assign]
         self.on_close(self._silence)
         machine.start()
@@ -220,7 +227,7 @@ class _Framing(Stage[bytes, Frame | End]):
 
     def on_error(self, error: Exception) -> None:
         if failure := transport_failure(error):
-            self.guarded(partial(self._end, End(failure)))
+            self.guarded(lambda: self._end(*filter(_is_array, self._framer.flush()), End(failure)))
         else:
             self.fail(error)
 
@@ -233,6 +240,11 @@ class _Framing(Stage[bytes, Frame | End]):
         for frame in last:
             self.emit(frame)
         self.complete()
+
+
+def _is_array(item: Frame | End) -> bool:
+    """A body that is one JSON array is read only at its end, and its whole chunks must not be lost."""
+    return type(item) is Frame and item.data.lstrip().startswith("[")
 
 
 def _ending(stop: Stop) -> Any:

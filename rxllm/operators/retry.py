@@ -1,5 +1,6 @@
 """`retry` and `fallback`: a failed step ends with `retrying` set, and another begins."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from random import uniform
@@ -14,6 +15,7 @@ from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.step_tracker import StepTracker
 from rxllm.runtime.flow import Cancel, Downstream
+from rxllm.runtime.log import log_step
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Stage, Staged
 from rxllm.runtime.stopping import stoppable
@@ -103,7 +105,9 @@ class _Repeating(Stage[Event, Event]):
             self._next = None
             if event.error and not event.retrying and not self.flow.stop and not self._started_tools(event):
                 self._next = self.next_attempt(event, event.error)
-                event = replace(event, retrying=True) if self._next else event
+            if self._next:
+                event = replace(event, retrying=True, retry_in=self._next[1])
+                log_step(logging.INFO, f"Trying again in {self._next[1]:.2g} s after", event)
         self._tracker.feed(event)
 
     def on_completed(self) -> None:

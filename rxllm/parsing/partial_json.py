@@ -26,6 +26,9 @@ class PartialJson:
         self.history = PatchedValue(self.patches)
         self.done = False
         self.error: str | None = None
+        self.on_value_end: Callable[[], None] | None = (
+            None  # called once a value's last patch is in `patches`
+        )
         self._max_depth = max_depth
         self._path: Path = ()  # a number for each open array, a key for each open object
         self._pieces: list[str] = []  # of the key or scalar being read
@@ -165,6 +168,8 @@ class PartialJson:
         self._end_value()
 
     def _end_value(self) -> None:
+        if self.on_value_end:
+            self.on_value_end()
         self.done = not self._path
         self._expect = PartialJson._nothing if self.done else PartialJson._separator
 

@@ -4,13 +4,13 @@ from collections.abc import AsyncIterable, Iterable, Mapping
 from functools import partial
 from typing import Unpack
 
-from rxllm.catalog.model import Model
-from rxllm.catalog.models import default_models
 from rxllm.catalog.options import ChatOptions
 from rxllm.operators.budget import Budget
-from rxllm.pipelines.batch_run import BatchRun, EachStep, Job, ProgressOption, Prompts
+from rxllm.pipelines.agent.recipe import EachStep
+from rxllm.pipelines.batch_run import BatchRun, Job, ProgressOption, Prompts
 from rxllm.protocol.errors import MisuseError
 from rxllm.render.batch_results import BatchResults
+from rxllm.requesting.model_function import ModelLike
 from rxllm.runtime.stream import Stream
 from rxllm.sources.chat import chat
 from rxllm.tools import as_tools
@@ -18,7 +18,7 @@ from rxllm.tools.output import output_schema
 
 
 def batch(
-    model: str | Model,
+    model: ModelLike,
     prompts: Prompts,
     *,
     concurrency: int = 8,
@@ -33,7 +33,7 @@ def batch(
     exception has the results so far in `partial`.
 
     Args:
-        model: "provider/id", or a `Model`.
+        model: "provider/id", a `Model`, or a function, as for `sources.chat`.
         prompts: An iterable or async iterable of inputs. One is taken only when there is room to send it.
         concurrency: The most prompts in flight.
         budget: A `Budget` that all the prompts share.
@@ -68,5 +68,4 @@ def batch(
     chat(model, (), **options).pipe(*operators)
     if options.get("output") is not None:
         output_schema(options["output"])
-    chosen = (options.get("models") or default_models).get(model)
-    return Stream(partial(BatchRun, Job(chosen, prompts, concurrency, budget, operators, progress, options)))
+    return Stream(partial(BatchRun, Job(model, prompts, concurrency, budget, operators, progress, options)))

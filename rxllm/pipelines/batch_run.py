@@ -1,20 +1,19 @@
 """One run of a batch: it takes prompts as there is room, and keeps each result at its prompt's position."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Sequence, Sized
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Sized
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
-from reactivex import Observable
 
-from rxllm.catalog.model import Model
 from rxllm.catalog.options import ChatOptions
 from rxllm.operators.budget import Budget
 from rxllm.operators.budget import budget as charged_to
 from rxllm.operators.cost import accumulate_cost
+from rxllm.pipelines.agent.recipe import EachStep
 from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.messages import Message
@@ -22,6 +21,7 @@ from rxllm.protocol.step_tracker import StepTracker
 from rxllm.protocol.transcript import Input
 from rxllm.render.batch_results import BatchResults
 from rxllm.render.progress import Progress, open_bar
+from rxllm.requesting.model_function import ModelLike
 from rxllm.runtime.flow import INTERRUPTED, Downstream, StepRequest
 from rxllm.runtime.stage import Producer, Stage
 from rxllm.runtime.stream import Stream
@@ -33,7 +33,7 @@ from rxllm.tools.output import OutputError, read_output
 
 Prompts = Iterable[Input] | AsyncIterable[Input]
 ProgressOption = bool | Callable[[Progress], object] | None
-EachStep = Sequence[Callable[[Observable[Event]], Observable[Event]]]
+
 
 _REDRAW_SECONDS = 0.1
 
@@ -42,7 +42,7 @@ _REDRAW_SECONDS = 0.1
 class Job:
     """The checked arguments of `batch`."""
 
-    model: Model
+    model: ModelLike
     prompts: Prompts
     concurrency: int
     budget: Budget | None

@@ -3,22 +3,22 @@
 from functools import partial
 from typing import Any, Unpack
 
-from rxllm.catalog.model import Model
 from rxllm.catalog.options import ChatOptions
 from rxllm.protocol.events import StepEnd
 from rxllm.protocol.messages import Message
 from rxllm.protocol.transcript import Input
+from rxllm.requesting.model_function import ModelLike
 from rxllm.runtime.sink import ResultSink, message_of
 from rxllm.runtime.stream import Stream
 from rxllm.sources.chat import chat
 from rxllm.tools.output import read_output
 
 
-def complete(model: str | Model, input: Input, **options: Unpack[ChatOptions]) -> Stream[Message]:
+def complete(model: ModelLike, input: Input, **options: Unpack[ChatOptions]) -> Stream[Message]:
     """Asks once, and gives the whole answer. `await` it or `.run()` it.
 
     Args:
-        model: "provider/id", or a `Model`.
+        model: "provider/id", a `Model`, or a function, as for `sources.chat`.
         input: A string, or messages.
         **options: Any option of `sources.chat`.
 

@@ -82,3 +82,28 @@ def well_formed(value: T) -> T:
         copy = msgspec.structs.replace(value, **well_formed(msgspec.structs.asdict(value)))
     result: T = copy
     return result
+
+
+def dumps_in_pieces(body: dict[str, Any]) -> bytes:
+    """As `dumps`, one list item at a time, so that a thread that encodes a large body lets others run."""
+    pieces: list[bytes] = []
+    for name, value in body.items():
+        pieces += b"," if pieces else b"{", dumps(name), b":"
+        if type(value) is list and value:
+            for at, item in enumerate(value):
+                pieces += b"," if at else b"[", dumps(item)
+            pieces.append(b"]")
+        else:
+            pieces.append(dumps(value))
+    return b"".join([*pieces, b"}"]) if pieces else b"{}"
+
+
+JSON_TYPES = {
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}

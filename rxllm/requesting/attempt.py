@@ -1,6 +1,8 @@
 """One attempt at a request. From the outside in: recording and the cache, the credential, the transport."""
 
 import asyncio
+import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from dataclasses import replace as replace_field
 from functools import partial
@@ -8,20 +10,26 @@ from time import monotonic
 
 from msgspec.structs import replace
 
+from rxllm.catalog.fit_tools import declared_names, declared_tools
 from rxllm.catalog.fitting import prepare
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import Models
 from rxllm.catalog.options import ChatOptions
-from rxllm.protocol.events import StepEnd, StepStart
+from rxllm.protocol.events import StepEnd
+from rxllm.protocol.json import dumps_in_pieces
 from rxllm.protocol.limits import Timeouts
+from rxllm.protocol.messages import Message
 from rxllm.protocol.tokens import fingerprint, tool_characters
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.transport import Post, PushingReply, Transport, is_offline, pushing
-from rxllm.requesting.history import input_fingerprint, is_large
+from rxllm.requesting.history import is_large
+from rxllm.requesting.step import Opening
 from rxllm.runtime.flow import Flow
+from rxllm.runtime.log import log_step
 from rxllm.runtime.prices import load_prices
 from rxllm.runtime.threads import in_thread
 from rxllm.tools import spec_of
+from rxllm.tools.output import OutputError, read_output
 from rxllm.transport.auth import authorized
 from rxllm.transport.http1.pool import send_pooled
 from rxllm.transport.httpx_client import send_with_client
@@ -39,6 +47,7 @@ class ChatRequest:
     model: Model
     transcript: Transcript
     options: ChatOptions
+    will_ask_again: bool = False  # if the answer does not fit `output=`
 
 
 class Attempt:
@@ -57,7 +66,7 @@ class Attempt:
         self._began: float | None = None
         self._fingerprint: int | None = None  # of the input
 
-    async def begin(self, flow: Flow) -> tuple[str, StepStart]:
+    async def begin(self, flow: Flow) -> Opening:
         """Looks in the cache, so that `step.start` can say whether the step is free."""
         request, options, self._flow = self._request, self._options, flow
         endpoint = self._endpoint = request.models.resolve(request.model)
@@ -69,14 +78,16 @@ class Attempt:
                 cached = await self._recording.look_up(await self._prepare())
             except Exception as error:  # it is raised inside the step, as it would be without a cache
                 self._early_error = error
+        tools = declared_tools(request.transcript, options)
         start = replace(
             endpoint.step_start(),
             input=request.transcript,
             tool_characters=tool_characters(map(spec_of, options.get("tools") or ())),
             max_tokens=options.get("max_tokens"),
             cached=cached,
+            takes_prefill=endpoint.takes_prefill and options.get("reasoning") in (None, "off"),
         )
-        return endpoint.wire, start
+        return Opening(endpoint.wire, start, declared_names(endpoint, tools) if tools else {})
 
     async def send(self) -> PushingReply:
         """Gives the reply once its head has arrived."""
@@ -95,30 +106,53 @@ class Attempt:
         """Adds the fingerprint and the true timings, and takes secrets out of an error."""
         message, error = end.message, end.error
         if end.usage:
-            before = self._fingerprint or input_fingerprint(self._request.transcript.messages, self._flow)
+            before = self._fingerprint or fingerprint(self._request.transcript.messages)
             message = replace(message, fingerprint=fingerprint((message,), before))
         if error and self._post:
             error = self._secrets(self._post).scrub_error(error)
         timings = end.timings.since(self._began) if end.timings and self._began else end.timings
-        return replace(end, message=message, error=error, timings=timings, sent=self._sent)
+        end = replace(end, message=message, error=error, timings=timings, sent=self._sent)
+        log_step(logging.WARNING, "A step failed", end)
+        return end
 
     async def close(self, outcome: StepEnd | None) -> None:
         """Frees the connection, and finishes any files."""
+        if self._recording and outcome and self._is_unusable(outcome.message):
+            self._recording.skip_cache()  # or else every later run would fail in the same way
         if self._reply:
             await self._reply.close(outcome)
+
+    def _is_unusable(self, answer: Message) -> bool:
+        output = self._options.get("output")
+        if output is None or answer.tool_calls or self._request.will_ask_again:
+            return False
+        with suppress(OutputError):
+            read_output(answer, output)
+            return False
+        return True
 
     async def _prepare(self) -> Post:
         transcript = self._request.transcript
         if is_large(transcript.messages):
             self._post = await in_thread(self._prepare_large)
         else:
-            self._post = await prepare(self._endpoint, transcript, self._options, load_prices)
+            self._post = await prepare(
+                self._endpoint, transcript, self._options, load_prices, self._flow.downstream.memo
+            )
         return self._post
 
     def _prepare_large(self) -> Post:
         transcript = self._request.transcript
-        self._fingerprint = input_fingerprint(transcript.messages, self._flow)
-        return asyncio.run(prepare(self._endpoint, transcript, self._options))
+        self._fingerprint = fingerprint(transcript.messages)
+        return asyncio.run(
+            prepare(
+                self._endpoint,
+                transcript,
+                self._options,
+                memo=self._flow.downstream.memo,
+                encode=dumps_in_pieces,
+            )
+        )
 
     async def _send_with_credential(self, post: Post) -> PushingReply:
         endpoint, own = self._endpoint, self._endpoint.model.transport

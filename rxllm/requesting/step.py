@@ -1,10 +1,10 @@
 """One step: it opens a reply, has its body pushed through `decode`, and closes it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import copy_context
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -21,13 +21,19 @@ from rxllm.transport.bodies import error_body
 from rxllm.wires.errors import http_error, request_id
 
 
+class Opening(NamedTuple):
+    wire: str
+    start: StepStart
+    tool_names: Mapping[str, str] = {}  # from the name that was sent to the one that was declared
+
+
 class Call(Protocol):
     """Where a step's reply comes from: an attempt at a request, or a recording."""
 
     writes_files: bool
 
-    async def begin(self, flow: Flow) -> tuple[str, StepStart]:
-        """The wire of the reply, and the event that opens the step."""
+    async def begin(self, flow: Flow) -> Opening:
+        """What is known before the request goes out."""
 
     async def send(self) -> PushingReply:
         """Not called if the step is stopped first."""
@@ -76,10 +82,11 @@ class Step(Producer[Event]):
 
     async def produce(self) -> None:
         flow = self.branch()
-        wire, start = await self._call.begin(flow)
+        opening = await self._call.begin(flow)
+        start = opening.start
         # A socket's callback runs in the context of whoever opened the connection, not of this subscriber.
         self._in_context = copy_context().run
-        self._in_context(self._connect_decoder, wire, start, flow)
+        self._in_context(self._connect_decoder, opening, flow)
         # The price list takes a while to load, once. Only `step.end` needs it, so only that waits.
         self._price_loadings = go_ahead_of_prices(flow)
         try:
@@ -96,9 +103,11 @@ class Step(Producer[Event]):
             if self._held_end and not self.closed:
                 await self._emit_once_priced(self._held_end)
 
-    def _connect_decoder(self, wire: str, start: StepStart, flow: Flow) -> None:
-        raw, body = self._include_raw, self._body
-        decoder = decode(wire, include_raw=raw, limits=self._limits, start=start, amend=self._amend)
+    def _connect_decoder(self, opening: Opening, flow: Flow) -> None:
+        (wire, start, names), raw, body = opening, self._include_raw, self._body
+        decoder = decode(
+            wire, include_raw=raw, limits=self._limits, start=start, amend=self._amend, tools=names
+        )
         self.source = decoder(Stream(lambda: body))
         self.connect(flow)
         self.source = None  # it refers back to this step, and a cycle would keep the request in memory

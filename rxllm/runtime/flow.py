@@ -30,6 +30,7 @@ from rxllm.protocol.transcript import Transcript
 from rxllm.runtime.journal import Journal
 from rxllm.runtime.loops import call_on, call_soon, running_loop, shared_loop
 from rxllm.runtime.worker import CallingThread
+from rxllm.wires.memo import HistoryMemo
 
 T = TypeVar("T")
 Cancel = Callable[[], None]
@@ -91,6 +92,7 @@ class Downstream(NamedTuple):
     around_tool: tuple[Callable[[tuple[str, ...], ToolCall], AbstractContextManager[object]], ...] = ()
     lanes: tuple[str, ...] = ()
     parent: ParentCall | None = None
+    memo: HistoryMemo | None = None  # a loop's, so that its history is encoded once
     notify: Callable[[Notice], None] = ignore
 
     def for_all_requests(self) -> "Downstream":

@@ -19,7 +19,7 @@ def output(kind: Mapping[str, Any]) -> Operator[Event, Any]: ...
 @overload
 def output() -> Operator[Event, Any]: ...
 @in_specs("sink", "kind")
-def output(kind: Any = ()) -> Operator[Event, Any]:
+def output(kind: Any = None) -> Operator[Event, Any]:
     """Gives the answer as a validated object.
 
     Args:
@@ -36,7 +36,7 @@ def output(kind: Any = ()) -> Operator[Event, Any]:
         assert await ports.pipe(sinks.output()) == ["Orla", "Brisk"]
         ```
     """
-    return operator(lambda: _Validating(None if kind == () else kind))
+    return operator(lambda: _Validating(kind))
 
 
 class _Validating(ResultSink[Any]):

@@ -1,10 +1,10 @@
-from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
 from rxllm.catalog.options import ChatOptions, check_paths, unknown_option
+from rxllm.operators.output_retries import retrying_output
 from rxllm.operators.retry import retry_before_output
 from rxllm.operators.timeout import timeout
 from rxllm.protocol.errors import MisuseError, unknown_name
@@ -15,8 +15,9 @@ from rxllm.protocol.parts import Text
 from rxllm.protocol.reasoning import LEVELS
 from rxllm.protocol.transcript import Input, Transcript, normalize
 from rxllm.requesting.attempt import DEFAULT_TIMEOUTS, Attempt, ChatRequest
+from rxllm.requesting.model_function import ModelFunction, ModelLike, answer_of
 from rxllm.requesting.step import Step
-from rxllm.runtime.flow import Flow
+from rxllm.runtime.flow import Flow, RequestOptions
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Deferred, Stream
 from rxllm.tools import as_tools
@@ -24,21 +25,21 @@ from rxllm.wires import get_wire
 
 # Not the connection, the headers or the provider's own fields: those could send a key somewhere else.
 CHAT_SPEC_OPTIONS = (
-    *("system", "tools", "tool_choice", "output", "reasoning", "prompt_cache"),
-    *("max_tokens", "temperature", "top_p", "top_k", "seed", "stop"),
+    *("system", "tools", "tool_choice", "output", "output_retries", "reasoning", "prompt_cache"),
+    *("max_tokens", "temperature", "top_p", "top_k", "seed", "stop", "logprobs"),
     *("max_retries", "timeouts", "limits", "include_raw", "record", "cache"),
 )
 
 
 @in_specs("source", "model", "input", *CHAT_SPEC_OPTIONS)
-def chat(model: str | Model, input: Input, **options: Unpack[ChatOptions]) -> Stream[Event]:
+def chat(model: ModelLike, input: Input, **options: Unpack[ChatOptions]) -> Stream[Event]:
     """The events of a model's answer.
 
     Each subscription makes one request, plus retries before any output. A failure is a failed `step.end`,
     not an exception.
 
     Args:
-        model: "provider/id", or a `Model`.
+        model: "provider/id", a `Model`, or a function from a transcript to a stream of events.
         input: A string, or messages.
         **options: Any of `ChatOptions`, such as `system`, `tools`, `max_tokens` or `timeouts`.
 
@@ -51,29 +52,40 @@ def chat(model: str | Model, input: Input, **options: Unpack[ChatOptions]) -> St
         ```
     """
     _check(options)
-    models = options.get("models") or default_models
-    chosen = models.get(model)
-    if chosen.wire:
-        get_wire(chosen.wire)
     if tools := options.get("tools"):
         options["tools"] = as_tools(tools)
-    request = ChatRequest(models, chosen, with_system(input, options.get("system")), options)
-    return Deferred(partial(_attempts, request))
+    if not callable(model):
+        model = (options.get("models") or default_models).get(model)
+        if model.wire:
+            get_wire(model.wire)
+    return Deferred(partial(_answer, model, with_system(input, options.get("system")), options))
 
 
-def _attempts(request: ChatRequest, flow: Flow) -> Stream[Event]:
+def _answer(model: Model | ModelFunction, transcript: Transcript, options: Any, flow: Flow) -> Stream[Event]:
     if flow.downstream.replacement:
         transcript, asked = flow.downstream.replacement
-        options: Any = request.options | {
-            name: asked.get(name) for name in ("tools", "tool_choice", "output")
-        }
-        request = replace(request, transcript=transcript, options=options)
-    limits = request.options.get("timeouts") or DEFAULT_TIMEOUTS
+        options = options | {name: asked.get(name) for name in ("tools", "tool_choice", "output")}
+    output = options.get("output")
+    flow.downstream.notify(RequestOptions(options.get("tools") or (), output, options.get("tool_choice")))
+    # A continuation is only a piece of an answer, so it cannot be checked by itself.
+    is_checked = output is not None and flow.downstream.repeated_by != "continue_on_length"
+    retries = options.get("output_retries", 0) if is_checked else 0
+    return retrying_output(partial(_attempts, model, options, flow), transcript, output, retries)
+
+
+def _attempts(
+    model: Model | ModelFunction, options: Any, flow: Flow, transcript: Transcript, will_ask_again: bool
+) -> Stream[Event]:
+    limits = options.get("timeouts") or DEFAULT_TIMEOUTS
     watch = timeout(first_output=limits.first_output, silence=limits.silence, total=limits.total)
-    sizes, raw = request.options.get("limits") or DEFAULT_LIMITS, request.options.get("include_raw", False)
+    if callable(model):
+        answer = answer_of(model, transcript, options)
+        return watch(answer) if options.get("timeouts") else answer
+    request = ChatRequest(options.get("models") or default_models, model, transcript, options, will_ask_again)
+    sizes, raw = options.get("limits") or DEFAULT_LIMITS, options.get("include_raw", False)
     attempt = watch(Stream(lambda: Step(Attempt(request), sizes, raw)))
     # Under `ops.retry` there are no retries here, since the two would multiply.
-    max_retries = 0 if flow.downstream.retried else request.options.get("max_retries", 2)
+    max_retries = 0 if flow.downstream.retried else options.get("max_retries", 2)
     return retry_before_output(attempt, max_retries) if max_retries else attempt
 
 
@@ -95,6 +107,9 @@ def _check(options: ChatOptions) -> None:
             raise MisuseError(f"`{name}` takes {kind.__name__}(...), not {options.get(name)!r}.")
     if options.get("reasoning") not in (None, *LEVELS):
         raise unknown_name("reasoning level", options["reasoning"], LEVELS)
+    retries = options.get("output_retries", 0)
+    if type(retries) is not int or retries < 0:
+        raise MisuseError(f"output_retries is a whole number from 0 up, not {retries!r}.")
     check_paths(options)
     client = options.get("client")
     if client is not None and not hasattr(client, "aclose"):

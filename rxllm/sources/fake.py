@@ -74,6 +74,7 @@ def fake(
         provider="fake",
         id=id,
         wire="openai-chat",
+        dialect={"system_role": True, "speaker_names": True, "alternate_roles": False},  # sent as it is
         context_window=context_window,
         rates=rates,
         transport=transport,

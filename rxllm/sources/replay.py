@@ -7,12 +7,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rxllm.catalog.models import default_models
-from rxllm.protocol.events import Event, StepEnd, StepStart
+from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.limits import DEFAULT_LIMITS, Limits
 from rxllm.protocol.tokens import fingerprint
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.transport import PushingReply, pushing
-from rxllm.requesting.step import Step
+from rxllm.requesting.step import Opening, Step
 from rxllm.runtime.flow import Flow
 from rxllm.runtime.loops import resolve
 from rxllm.runtime.naming import in_specs
@@ -89,10 +89,10 @@ class _RecordedCall:
         self._recorded, self._speed, self._retried = exchange, speed, retried
         self._sent = False
 
-    async def begin(self, flow: Flow) -> tuple[str, StepStart]:
+    async def begin(self, flow: Flow) -> Opening:
         self._flow = flow
         endpoint = default_models.resolve(model_of(self._recorded.request))
-        return endpoint.wire, replace(endpoint.step_start(), input=Transcript())
+        return Opening(endpoint.wire, replace(endpoint.step_start(), input=Transcript()))
 
     async def send(self) -> PushingReply:
         self._sent = self._recorded.end is None or self._recorded.end.sent

@@ -9,19 +9,10 @@ import warnings
 from typing import Any
 
 from rxllm.protocol.arguments import parse_leniently
-from rxllm.protocol.json import JsonError, dumps
+from rxllm.protocol.json import JSON_TYPES, JsonError, dumps
 
 Schema = dict[str, Any]
 
-_JSON_TYPES = {
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
 _MOST_REFERENCES = 8  # followed in a row, since a schema may refer to itself
 PYTHON_ERRORS = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
 
@@ -79,7 +70,7 @@ def _from_text(text: str, types: set[str]) -> Any:
     value = parsed(str(text))
     numbers = {"integer", "number"}
     fitting = types | numbers if types & numbers else types
-    return value if not types or _JSON_TYPES[type(value)] in fitting else str(text)
+    return value if not types or JSON_TYPES[type(value)] in fitting else str(text)
 
 
 def _choices(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
@@ -99,7 +90,7 @@ def _types(schema: Schema) -> list[str]:
     if named := schema.get("type"):
         return [named] if isinstance(named, str) else list(named)
     values = [schema["const"]] if "const" in schema else schema.get("enum") or ()
-    return [_JSON_TYPES.get(type(value), "string") for value in values]
+    return [JSON_TYPES.get(type(value), "string") for value in values]
 
 
 def _property(choices: list[Schema], key: str) -> Any:

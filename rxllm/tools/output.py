@@ -49,7 +49,7 @@ def output_schema(output: Any) -> tuple[str, Schema]:
     if isinstance(output, Mapping):
         name, schema = _from_dict(output)
     else:
-        name, schema = getattr(output, "__name__", None), _described(output)[1]
+        name, schema = getattr(output, "__name__", None), described_output(output)[1]
     return re.sub(r"[^\w-]", "_", name or "output", flags=re.ASCII), schema
 
 
@@ -69,19 +69,28 @@ def _from_dict(given: Mapping[str, Any]) -> tuple[str | None, Schema]:
 
 def read_output(message: Message, output: Any) -> Any:
     """The answer as a value of the type or schema `output`. Raises `OutputError`."""
+    return typed(json_in(message), output, message)
+
+
+def json_in(message: Message) -> Any:
+    """The JSON value that a finished answer holds. Raises `OutputError`."""
     if message.status not in ("completed", None):
         refusal = f" The model refused: {message.refusal}" if message.refusal else ""
         raise OutputError(f"The answer is {message.status} ({message.reason}).{refusal}", message)
     if message.refusal:
         raise OutputError(f"The model refused: {message.refusal}", message)
-    validator = validator_for(output_schema(output)[1])
     try:
-        value = _only_value(message)
+        return _only_value(message)
     except JsonError as error:
         raise OutputError(f"The answer is not JSON: {error}", message) from None
+
+
+def typed(value: Any, output: Any, message: Message) -> Any:
+    """A JSON value from `message`, validated as the type or schema `output`. Raises `OutputError`."""
+    validator = validator_for(output_schema(output)[1])
     try:
         value = validator.checked(value, to_text=False)
-        return value if isinstance(output, Mapping) else from_json_value(value, _described(output)[0])
+        return value if isinstance(output, Mapping) else from_json_value(value, described_output(output)[0])
     except Exception as error:  # a type's own validator may raise anything
         raise OutputError(f"The answer does not fit the schema:\n{error}", message) from None
 
@@ -105,5 +114,5 @@ def _canonical(text: str) -> bytes | str:
 
 
 @lru_cache(maxsize=256)
-def _described(output: Any) -> tuple[Any, Schema]:
+def described_output(output: Any) -> tuple[Any, Schema]:
     return described(output, "the output")

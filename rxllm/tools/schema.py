@@ -6,19 +6,9 @@ from typing import Any
 
 import msgspec
 
-from rxllm.protocol.json import dumps
+from rxllm.protocol.json import JSON_TYPES, dumps
 
 Schema = dict[str, Any]
-
-JSON_TYPES = {
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
 
 
 class CustomType(type):

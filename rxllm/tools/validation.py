@@ -1,14 +1,13 @@
 """Checks a model's JSON against a schema, after the coercions that leave no doubt."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain, islice, repeat
 from typing import Any
 
 from rxllm.protocol.errors import MisuseError
-from rxllm.protocol.json import STRING, JsonError, dumps, loads
-from rxllm.tools.schema import JSON_TYPES
+from rxllm.protocol.json import JSON_TYPES, STRING, JsonError, dumps, loads
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,2})?")
 
@@ -47,21 +46,21 @@ class Validator:
     def check(self, value: Any) -> None:
         """Raises `InvalidValueError` unless `value` fits as it is."""
         problems = [
-            f"- {_path(error.instance_path)}: {error.message[:300]} (received {_shown(error.instance)})"
+            f"- {json_path(error.instance_path)}: {error.message[:300]} (received {_shown(error.instance)})"
             for error in islice(self._compiled.iter_errors(value), 50)
         ]
         if problems:
             raise InvalidValueError("\n".join(problems))
 
     def _coerced(self, value: Any, schema: Any, to_text: _ToText) -> Any:
-        choices = self._choices(schema)
-        allowed = {kind for choice in choices for kind in _types(choice)}
-        takes_anything = not all(map(_types, choices))
+        choices = self.choices(schema)
+        allowed = {kind for choice in choices for kind in types_of(choice)}
+        takes_anything = not all(map(types_of, choices))
         if not takes_anything and JSON_TYPES.get(type(value)) not in allowed:
             value = _converted(value, allowed)
             if to_text and _must_be_text(value, allowed):
                 value = to_text(value)
-        fitting = [choice for choice in choices if JSON_TYPES.get(type(value)) in _types(choice)]
+        fitting = [choice for choice in choices if JSON_TYPES.get(type(value)) in types_of(choice)]
         only = fitting[0] if len(fitting) == 1 else {}
         if isinstance(value, list):
             schemas = chain(only.get("prefixItems", ()), repeat(only.get("items")))
@@ -77,19 +76,19 @@ class Validator:
         return value
 
     def _takes_null(self, schema: Any) -> bool:
-        return any("null" in _types(choice) or not _types(choice) for choice in self._choices(schema))
+        return any("null" in types_of(choice) or not types_of(choice) for choice in self.choices(schema))
 
-    def _choices(self, schema: Any, depth: int = 0) -> list[dict[str, Any]]:
+    def choices(self, schema: Any, depth: int = 0) -> list[dict[str, Any]]:
         if not isinstance(schema, dict) or depth > 16:
             return [{}]
         if isinstance(reference := schema.get("$ref"), str):
             target: Any = self._schema
             for key in reference.split("/")[1:]:
                 target = target.get(key) if isinstance(target, dict) else None
-            return self._choices(target, depth + 1)
-        options = None if _types(schema) else schema.get("anyOf") or schema.get("oneOf")
+            return self.choices(target, depth + 1)
+        options = None if types_of(schema) else schema.get("anyOf") or schema.get("oneOf")
         return (
-            [choice for option in options for choice in self._choices(option, depth + 1)]
+            [choice for option in options for choice in self.choices(option, depth + 1)]
             if options
             else [schema]
         )
@@ -131,7 +130,7 @@ def _compiled(schema: bytes) -> Validator:
     return Validator(loads(schema.decode()))
 
 
-def _types(schema: dict[str, Any]) -> list[str]:
+def types_of(schema: dict[str, Any]) -> list[str]:
     kind = schema.get("type") or [JSON_TYPES.get(type(value), "") for value in schema.get("enum", ())]
     return [kind] if isinstance(kind, str) else kind or ["object"] * ("properties" in schema)
 
@@ -154,7 +153,7 @@ def _converted(value: Any, allowed: set[str]) -> Any:
     return value
 
 
-def _path(steps: list[str | int]) -> str:
+def json_path(steps: Sequence[str | int]) -> str:
     return "$" + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
 
 

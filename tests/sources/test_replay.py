@@ -29,7 +29,7 @@ def comparable(events):
         replace(event, input=None) if event.type == "step.start" else event for event in untimed(events)
     ]
     return [
-        replace(event, message=replace(event.message, fingerprint=None))
+        replace(event, message=replace(event.message, fingerprint=None), retry_in=None)
         if event.type == "step.end"
         else event
         for event in events

@@ -153,6 +153,10 @@ class Metering(Stopping):
 
     def _end_step(self, lane: tuple[str, ...], end: StepEnd | None) -> None:
         step = self._steps.pop(lane)
+        if end and end.usage and end.usage.requests:  # its continuations have no events of their own
+            ended = [each for each in self._unseen if each.start.model == step.start.model and each.has_ended]
+            for continuation in ended[: len(end.usage.requests) - 1]:
+                self._unseen.remove(continuation)
         if step.request is None and end and end.sent:
             self._start_ungated(step)
         if step.request and not step.is_gated:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from rxllm.catalog.model import Model
 from rxllm.operators.compaction import usable_window
 from rxllm.pipelines.agent.shrinking import Plan, plan, size
 from rxllm.protocol.errors import ErrorInfo
@@ -21,6 +20,7 @@ from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import Part, Reasoning, Text
 from rxllm.protocol.tokens import CHARACTERS_PER_TOKEN
 from rxllm.protocol.transcript import Transcript
+from rxllm.requesting.model_function import ModelLike
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import operator
 
@@ -37,7 +37,7 @@ _IS_SUMMARY = {"summary": True}
 class Compaction:
     """Settings for `pipelines.loop(compact=...)`. Sizes are in tokens."""
 
-    model: str | Model | None = None  # writes the summary; by default the loop's own
+    model: ModelLike | None = None  # writes the summary; by default the loop's own
     context_window: int | None = None
     reserve: int | None = None
     keep_tokens: int | None = None  # the verbatim tail; by default a quarter of the usable window

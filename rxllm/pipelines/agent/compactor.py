@@ -7,7 +7,6 @@ import reactivex
 from msgspec.structs import replace
 from reactivex import Observable
 
-from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
 from rxllm.catalog.pricing import context_window_of
 from rxllm.operators.stopping import Stopping
@@ -17,6 +16,7 @@ from rxllm.pipelines.agent.shrinking import Plan, passages
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.run_state import RunState
 from rxllm.protocol.tokens import estimate_tokens
+from rxllm.requesting.model_function import ModelLike
 from rxllm.runtime.flow import StepRequest
 from rxllm.runtime.prices import load_prices
 from rxllm.sources.chat import chat
@@ -60,7 +60,9 @@ class Compactor:
     def _tokens(self) -> int:
         return estimate_tokens(self._state.compacted, map(spec_of, self._recipe.options["tools"]))
 
-    async def _window_of(self, model: str | Model) -> int | None:
+    async def _window_of(self, model: ModelLike) -> int | None:
+        if callable(model):  # its window is known once it has answered
+            return context_window_of(self._state.start) if self._state.start.purpose == "answer" else None
         start = (self._recipe.options.get("models") or default_models).resolve(model).step_start()
         if not start.context_window:
             await load_prices()

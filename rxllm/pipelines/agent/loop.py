@@ -5,7 +5,6 @@ from typing import Any, Unpack
 
 from reactivex import Observable
 
-from rxllm.catalog.model import Model
 from rxllm.catalog.options import ChatOptions, unknown_option
 from rxllm.operators.tool_running.operator import TOOL_SPEC_OPTIONS, ToolOptions
 from rxllm.operators.tool_running.state import ToolSettings
@@ -18,6 +17,7 @@ from rxllm.pipelines.agent.run import LoopRun
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import Event
 from rxllm.protocol.transcript import Input
+from rxllm.requesting.model_function import ModelLike
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Stream
 from rxllm.sources.chat import CHAT_SPEC_OPTIONS, chat, with_system
@@ -33,7 +33,7 @@ class LoopOptions(ChatOptions, ToolOptions, total=False):
     "source", "model", "input", "stop_when", "each_step", "compact", *CHAT_SPEC_OPTIONS, *TOOL_SPEC_OPTIONS
 )
 def loop(
-    model: str | Model,
+    model: ModelLike,
     input: Input = (),
     *,
     stop_when: Condition | Iterable[Condition] = (),
@@ -48,7 +48,7 @@ def loop(
     """Asks the model, runs its tools, and asks again, as one stream that ends with `loop.end`.
 
     Args:
-        model: "provider/id", or a `Model`.
+        model: "provider/id", a `Model`, or a function, as for `sources.chat`.
         input: A string or messages. With a `session`, only what is new, which may be nothing.
         stop_when: Conditions that are checked between steps. A limit of 10 steps applies unless one is given.
         each_step: Operators for each request, applied before tools and history see it.

@@ -6,7 +6,6 @@ from typing import Any
 
 from reactivex import Observable
 
-from rxllm.catalog.model import Model
 from rxllm.operators.tool_running.state import ToolSettings
 from rxllm.pipelines.agent.compaction import Compaction
 from rxllm.pipelines.agent.conditions import LoopState, StopCondition
@@ -14,6 +13,7 @@ from rxllm.pipelines.agent.inbox import InboxSource
 from rxllm.pipelines.agent.resuming import Decisions
 from rxllm.protocol.events import Event
 from rxllm.protocol.transcript import Transcript
+from rxllm.requesting.model_function import ModelLike
 from rxllm.stores.session import Session
 
 EachStep = Sequence[Callable[[Observable[Event]], Observable[Event]]]
@@ -23,7 +23,7 @@ PrepareStep = Callable[[LoopState], Changes | Awaitable[Changes]]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Recipe:
-    model: str | Model
+    model: ModelLike
     input: Transcript
     options: dict[str, Any]  # of `sources.chat`
     settings: ToolSettings

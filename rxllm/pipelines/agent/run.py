@@ -10,7 +10,6 @@ from typing import Any, get_args
 from reactivex import Observable
 
 from rxllm.catalog import prices
-from rxllm.catalog.model import Model
 from rxllm.catalog.pricing import price_bill
 from rxllm.operators.misuse import refuse_repetition
 from rxllm.operators.tool_running.durable import saving_steps
@@ -30,6 +29,7 @@ from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import ToolSpec
 from rxllm.protocol.run_state import RunState, awaiting_decision, unanswered
 from rxllm.protocol.transcript import Transcript
+from rxllm.requesting.model_function import ModelLike
 from rxllm.runtime.flow import Flow, RequestOptions, StepRequest, Stop
 from rxllm.runtime.journal import Journal
 from rxllm.runtime.loops import call_on
@@ -39,6 +39,7 @@ from rxllm.runtime.stream import Stream
 from rxllm.runtime.subscriber import forward
 from rxllm.sources.chat import chat, with_system
 from rxllm.tools.tool import Tool, as_tools, spec_of
+from rxllm.wires.memo import HistoryMemo
 
 Ending = tuple[str, str | None]  # the reason and the detail of `loop.end`
 
@@ -48,7 +49,7 @@ _DELTAS = frozenset(get_args(Delta))
 class LoopRun(Producer[Event]):
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
-        self._state = RunState([])
+        self._state, self._memo = RunState([]), HistoryMemo()
         self._memory = ToolMemory(
             sub_agent_gates=(self._within_cost_limit,) if recipe.stop_when.needs_prices else ()
         )
@@ -171,7 +172,7 @@ class LoopRun(Producer[Event]):
             self,
             step,
             self._on_event,
-            outer.for_all_requests()._replace(step_request=request, notify=outer.notify),
+            outer.for_all_requests()._replace(step_request=request, notify=outer.notify, memo=self._memo),
         )
         if self._state.end is None or self._state.end is before:
             raise MisuseError("An operator in each_step ended a step without its step.end.")
@@ -186,7 +187,7 @@ class LoopRun(Producer[Event]):
             self._loading_prices = True  # beside the request, so that the total does not hold up loop.end
             call_on(self.flow.loop, lambda: self.flow.spawn(load_prices()))
 
-    async def _prepared(self) -> tuple[str | Model, Transcript, dict[str, Any]]:
+    async def _prepared(self) -> tuple[ModelLike, Transcript, dict[str, Any]]:
         recipe = self._recipe
         changes = (
             await self._changes(recipe.prepare_step) if recipe.prepare_step and not self.flow.stop else None

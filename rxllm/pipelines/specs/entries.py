@@ -133,7 +133,9 @@ def _spelled_out(
         raise location.error(f"{function.__name__} has no options. Give its name alone.")
     first = next(iter(known.values()))
     if isinstance(given, dict):
-        if len(known) == 1 and first.default in (first.empty, ()) and first.name not in given:
+        is_the_only_option = len(SPEC_OPTIONS.get(function, known)) == 1
+        is_expected = first.default in (first.empty, ()) or first.annotation is Any
+        if is_the_only_option and is_expected and first.name not in given:
             return [(first.name, given, location)]
         return [(name, value, location / name) for name, value in given.items()]
     if first.kind is first.KEYWORD_ONLY and first.default != ():

@@ -116,6 +116,9 @@ class RecordingTransport:
         if self._recorder:
             await self._recorder.written()
 
+    def skip_cache(self) -> None:
+        self._vacancy = None
+
     def _whole(self, outcome: StepEnd | None) -> bool:
         timed_out = self._flow.interrupt and self._flow.interrupt.error
         return is_whole(outcome) and not timed_out
