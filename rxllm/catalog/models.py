@@ -6,9 +6,9 @@ environment goes only to the provider's own base URL, and a credential's key onl
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from rxllm.catalog.model import ApiKey, Credential, Model, Provider, Route, Rule
 from rxllm.catalog.providers import PROVIDERS
@@ -16,6 +16,8 @@ from rxllm.catalog.rules import rules_for
 from rxllm.catalog.urls import UrlError, completed, from_environment, own_url
 from rxllm.protocol.errors import ErrorInfo, MisuseError, unknown_name
 from rxllm.protocol.events import StepStart
+
+Record = TypeVar("Record", Model, Provider)
 
 _NO_CREDENTIAL = Credential()
 
@@ -126,7 +128,7 @@ class Models:
         if api_key is None and at_home:
             api_key = from_environment(provider.key_env)
         if route.wire != provider.wire:
-            provider = replace(provider, wire=route.wire, key_header=route.key_header, dialect=route.dialect)
+            provider = _copy(provider, wire=route.wire, key_header=route.key_header, dialect=route.dialect)
         rules = rules_for(model.id, route.wire, provider.rules)
         return Endpoint(
             model=_settled(model, credential, provider, rules),
@@ -151,7 +153,7 @@ def _route(provider: Provider, model: Model) -> Route:
 
 
 def _settled(model: Model, credential: Credential, provider: Provider, rules: Rule) -> Model:
-    return replace(
+    return _copy(
         model,
         max_output_tokens=model.max_output_tokens or rules.max_output_tokens,
         reasoning_levels=rules.reasoning_levels if model.reasoning_levels is None else model.reasoning_levels,
@@ -164,6 +166,13 @@ def _settled(model: Model, credential: Credential, provider: Provider, rules: Ru
             provider.provider_options, credential.provider_options, model.provider_options
         ),
     )
+
+
+def _copy(record: Record, **changes: Any) -> Record:
+    """As `dataclasses.replace`, which is so slow that it would be a twentieth of a short reply's cost."""
+    copy = object.__new__(type(record))
+    vars(copy).update(vars(record), **changes)
+    return copy
 
 
 def _url_problem(provider: Provider, advice: str) -> ErrorInfo:

@@ -8,7 +8,8 @@ from inspect import isawaitable
 from typing import Any
 
 from rxllm.operators.event_target import Listener, TextEventTarget
-from rxllm.protocol.events import Event, StepEnd
+from rxllm.parsing.machine import ignore
+from rxllm.protocol.events import Event, StepEnd, TextDelta
 from rxllm.protocol.messages import Message
 from rxllm.runtime.loops import call_on
 from rxllm.runtime.naming import in_specs
@@ -51,6 +52,7 @@ class _Dispatching(Stage[Event, Event]):
         self._source_done = False
 
     def start(self) -> None:
+        self._emit_delta = self._shortcut_downstream()
         self.on_close(self._abandon)
         self.connect()
 
@@ -68,6 +70,8 @@ class _Dispatching(Stage[Event, Event]):
                     self._backlog = deque()
                     self.flow.hold(self)
                     return call_on(self.flow.loop, partial(self._spawn, result, tuple(remaining), event))
+        if type(event) is TextDelta:
+            return self._emit_delta(event)
         if type(event) is StepEnd:
             self._message = event.message
         return self.emit(event)
@@ -126,7 +130,7 @@ class _Dispatching(Stage[Event, Event]):
         self.complete()
 
     def _abandon(self) -> None:
-        self._listeners = {}
+        self._listeners, self._emit_delta = {}, ignore
         self.flow.release(self)
         if self._task:
             call_on(self.flow.loop, self._task.cancel)

@@ -42,6 +42,13 @@ class SseFramer:
         if self._after_cr or b"\r" in chunk:
             chunk = self._with_lf_only(chunk)
         pending = self._pending
+        # A model writes more slowly than we read, so most reads hold exactly one event.
+        data, _, rest = chunk.removeprefix(self._opening).partition(b"\n")
+        if rest == b"\n" and not pending and len(data) + 2 < len(chunk) <= self._limit:
+            try:
+                return [Frame(data.decode(), self._event, self._id, self._retry)]
+            except UnicodeDecodeError:
+                pass  # reported below
         cut = chunk.rfind(b"\n\n") + 2
         if cut == 1 and not (pending.endswith(b"\n") and chunk.startswith(b"\n")):
             pending += chunk

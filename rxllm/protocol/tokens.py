@@ -1,8 +1,6 @@
 """Token counts where the provider has not given one."""
 
 from collections.abc import Iterable
-from functools import reduce
-from itertools import accumulate
 from math import ceil
 from zlib import crc32
 
@@ -55,16 +53,22 @@ def tokens_in(characters: int) -> int:
 
 def fingerprint(messages: Iterable[Message], before: int = 0) -> int:
     """Changes when a message is edited, added or dropped, which makes later usage stale."""
-    return reduce(_fingerprint_after, messages, before)
+    return _fingerprints(messages, before)[-1]
 
 
-def _fingerprint_after(before: int, message: Message) -> int:
-    """A message keeps the last result, since a conversation is checked again at each step."""
-    known: tuple[int, int] | None = message.__dict__.get("fingerprinted")
-    if known is None or known[0] != before:
-        after = crc32(dumps((message.role, message.content, message.sections)), before)
-        known = message.__dict__["fingerprinted"] = before, after
-    return known[1]
+def _fingerprints(messages: Iterable[Message], before: int = 0) -> list[int]:
+    """The fingerprint of the first 0, 1, 2... messages.
+
+    Each message keeps its last result, since a conversation is checked again at each step.
+    """
+    fingerprints = [before]
+    for message in messages:
+        known = message.__dict__.get("fingerprinted")
+        if known is None or known[0] != before:
+            after = crc32(dumps((message.role, message.content, message.sections)), before)
+            known = message.__dict__["fingerprinted"] = before, after
+        fingerprints.append(before := known[1])
+    return fingerprints
 
 
 def _last_valid_count(messages: tuple[Message, ...]) -> tuple[int, int]:
@@ -74,7 +78,7 @@ def _last_valid_count(messages: tuple[Message, ...]) -> tuple[int, int]:
         if not usage or not usage.input_tokens or usage.estimated:
             continue
         if noted is not None and not fingerprints:
-            fingerprints = list(accumulate(messages[:count], _fingerprint_after, initial=0))
+            fingerprints = _fingerprints(messages[:count])
         if noted is None or noted == fingerprints[count]:
             return count, usage.context_tokens or usage.total_tokens
     return 0, 0

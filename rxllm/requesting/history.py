@@ -12,7 +12,13 @@ def is_large(messages: tuple[Message, ...]) -> bool:
     """Whether to encode these messages on a thread."""
     if len(messages) > _MANY_MESSAGES:
         return True
-    return sum([_size(part) for message in messages for part in message.content]) > _LARGE_BYTES
+    return sum([message.__dict__.get("size") or _measure(message) for message in messages]) > _LARGE_BYTES
+
+
+def _measure(message: Message) -> int:
+    """The message keeps the result, since a conversation is measured again at each step."""
+    size = message.__dict__["size"] = 1 + sum(map(_size, message.content))
+    return size
 
 
 def _size(part: Part) -> int:

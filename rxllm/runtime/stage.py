@@ -128,6 +128,8 @@ class Stage(Generic[In, Out]):
         self.__close()
 
     def __close(self) -> Receiver[Out] | None:
+        if self.closed:
+            return None
         receiver, self.__receiver = self.__receiver, None
         self.closed = True
         self.emit = self.__delta_input = ignore

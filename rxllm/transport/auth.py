@@ -1,6 +1,5 @@
 """Adds the credential, as the last step before the network, so that no recording or cache key sees it."""
 
-from dataclasses import replace
 from inspect import isawaitable
 
 from rxllm.catalog.models import Endpoint
@@ -30,7 +29,7 @@ async def authorized(post: Post, endpoint: Endpoint) -> tuple[Post, list[str]]:
     if not key:
         return post, secrets
     value = f"Bearer {key}" if header == "authorization" else key
-    return replace(post, headers={**post.headers, header: value}), [key, *secrets]
+    return Post(post.url, {**post.headers, header: value}, post.body, post.wire), [key, *secrets]
 
 
 async def _key(endpoint: Endpoint) -> str:
