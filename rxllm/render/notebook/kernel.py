@@ -1,10 +1,5 @@
-"""Whether we run in a notebook. Asking imports nothing."""
+"""Whether we run in a notebook."""
 
-import sys
-from typing import Any
+from rxllm.runtime.notebook import notebook_shell
 
-
-def notebook_shell() -> Any:
-    """The IPython shell, or `None` if it has no kernel: in a terminal it shows no HTML."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return shell if hasattr(shell, "kernel") else None
+__all__ = ["notebook_shell"]
