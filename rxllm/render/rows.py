@@ -13,9 +13,12 @@ from rxllm.protocol.events import (
     Raw,
     StepEnd,
     StepStart,
+    ToolEnd,
     ToolProgress,
     ToolStart,
+    ToolWaiting,
     UsageUpdate,
+    UserInput,
     innermost,
 )
 from rxllm.protocol.parts import Part, Reasoning, Refusal, Text, ToolCall, ToolResult
@@ -44,6 +47,8 @@ class _Context:
 
 
 class Tabulating(Sink[Event | Labelled, list[Row]]):
+    """Makes a row of each event. A sub-agent's rows have the id of its call as their label."""
+
     def start(self) -> None:
         self._rows: list[Row] = []
         self._contexts: dict[str | None, _Context] = {}
@@ -92,6 +97,12 @@ def _details(event: Event, context: _Context) -> Row:
             return {"call_id": call_id, "name": context.tool_names.get(call_id)}
         case ToolProgress(call_id, value):
             return {"call_id": call_id, "name": context.tool_names.get(call_id), "text": str(value)}
+        case ToolEnd(call_id, tool_name, _, error):
+            return {"call_id": call_id, "name": tool_name, "error": error}
+        case ToolWaiting(call, why):
+            return {**_whole(call), "status": "waiting", "reason": why}
+        case UserInput(message):
+            return {"name": message.role, "text": message.text}
         case LoopEnd(reason, detail):
             return {"reason": reason, "text": detail}
         case Raw(detail):
@@ -106,8 +117,10 @@ def _whole(part: Part) -> Row:
         case ToolCall():
             return {"call_id": part.id, "name": part.name, "text": part.arguments_text, "error": part.error}
         case ToolResult():
-            error = part.content if part.is_error else None
-            return {"call_id": part.call_id, "name": part.name, "text": part.content, "error": error}
+            outcome = (
+                {"status": "denied"} if part.denied else {"error": part.content if part.is_error else None}
+            )
+            return {"call_id": part.call_id, "name": part.name, "text": part.content, **outcome}
     return {}
 
 

@@ -25,39 +25,59 @@ class Timeline:
 
 
 def picture(table: list[Row]) -> Timeline:
+    """Draws the rows of a stream."""
     return Timeline(draw(_fitted(_lanes(table))))
 
 
 def _lanes(table: list[Row]) -> list[Lane]:
     streams: dict[str | None, list[Lane]] = {}
     current: dict[tuple[object, ...], Lane] = {}
-    for row in table:
-        if (subject := _subject(row)) is None:
+    ended: set[tuple[object, ...]] = set()  # the tools whose end is known, though their results come later
+    sub_agents: dict[str | None, str] = {}  # the names of tools, by the label that a sub-agent would have
+    for position, row in enumerate(table):
+        if (subject := _subject(row, position)) is None:
             continue
         kind, which = subject
-        label, time, type = row["label"], row["time"], row["type"]
+        label, time = row["label"], row["time"]
         key = (label, row["step"], kind, which)
         if key not in current:
-            name = (label or row["model"] or "request") if kind == "request" else row["name"] or ""
-            current[key] = Lane(kind, name, label, [(time, time)])
+            request = sub_agents.get(label) or label or row["model"] or "request"
+            current[key] = Lane(
+                kind, request if kind == "request" else row["name"] or "", label, [(time, time)]
+            )
             streams.setdefault(label, []).append(current[key])
         lane = current[key]
-        lane.spans[0] = lane.spans[0][0], time
-        if type.endswith((".delta", ".progress")):
-            lane.arrivals.append(time)
-        elif type == "step.end":
-            lane.note = row["reason"] or row["status"]
-        elif type == "content.end":
-            lane.name = row["name"] or row["text"] or ""
-            lane.note = "failed" if row["error"] is not None else ""
-        lane.failed = row["error"] is not None
+        if key not in ended:
+            lane.spans[0] = lane.spans[0][0], time
+        if row["type"] == "tool.start":
+            sub_agents[f"{label}/{which}" if label else row["call_id"]] = f"↳ {row['name']}"
+        elif row["type"] == "tool.end":
+            ended.add(key)
+        _annotate(lane, row)
     return [lane for lanes in streams.values() for lane in lanes]
 
 
-def _subject(row: Row) -> tuple[str, object] | None:
+def _annotate(lane: Lane, row: Row) -> None:
+    type, lane.failed = row["type"], row["error"] is not None
+    if type.endswith((".delta", ".progress")):
+        lane.arrivals.append(row["time"])
+    elif type == "step.end":
+        lane.note = row["reason"] or row["status"]
+    elif type == "input":
+        lane.name = row["text"]
+    elif type in ("content.end", "tool.end", "tool.waiting"):
+        lane.name = row["name"] or row["text"] or ""
+        lane.note = "failed" if lane.failed else row["status"] or ""
+        if row["status"] and lane.kind == "tool":  # it waits or was denied, so this is no run
+            lane.kind = "held"
+
+
+def _subject(row: Row, position: int) -> tuple[str, object] | None:
     """The kind of the row's lane, and what tells it from the step's other lanes of that kind."""
     if row["type"].startswith("step."):
         return "request", None
+    if row["type"] == "input":
+        return "input", position
     if row["type"].startswith("tool.") or row["content_type"] == "tool-result":
         return "tool", row["call_id"]
     if row["index"] is not None:

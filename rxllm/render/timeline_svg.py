@@ -23,12 +23,14 @@ _COLOURS = {
     "tool-call": "#bd7412",
     "tool": "#1f9461",
 }
-_TITLES = {"request": "", "tool-call": "call", "tool": "run"}
+_TITLES = {"request": "", "tool-call": "call", "tool": "run", "held": "tool"}
 
 
 @dataclass
 class Lane:
-    kind: str  # "request", "tool" or a content type
+    """One line of the picture."""
+
+    kind: str  # "request", "input", "tool", "held" (a call that waits or was denied), or a content type
     name: str
     label: str | None
     spans: list[tuple[float, float]]
@@ -38,6 +40,7 @@ class Lane:
 
 
 def draw(lanes: list[Lane]) -> str:
+    """The lanes on one axis of time, as an SVG document."""
     duration = max([0.001, *(end for lane in lanes for _, end in lane.spans)])
     width, bottom = _LEFT + _PLOT + _RIGHT, _LANE * len(lanes) + 4
     height = bottom + _AXIS

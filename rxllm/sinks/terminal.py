@@ -1,9 +1,9 @@
+"""Prints a stream as it arrives."""
+
 import sys
 from typing import TextIO
 
-from rxllm.protocol.events import (
-    Event,
-)
+from rxllm.protocol.events import Event
 from rxllm.protocol.messages import Message
 from rxllm.render.terminal import Printing
 from rxllm.runtime.naming import in_specs
@@ -14,6 +14,17 @@ from rxllm.runtime.stream import Operator, operator
 def terminal(file: TextIO | None = None, *, notes: TextIO | None = None) -> Operator[Event, Message]:
     """Prints the answer to `file` (standard output) as it arrives, and then acts as `final_message`.
 
-    Reasoning, tool calls and usage go to `notes`, which is `file` if that was given, or else standard error.
+    Args:
+        file: Where the answer goes.
+        notes: Where reasoning, tool calls, sub-agents and usage go. By default that is `file` if it was
+            given, or else standard error.
+
+    Example:
+        ```python
+        from rxllm import sinks, sources
+
+        message = await sources.chat(sources.fake("At noon."), "High tide?").pipe(sinks.terminal())
+        assert message.text == "At noon."
+        ```
     """
     return operator(lambda: Printing(file or sys.stdout, notes or file or sys.stderr))

@@ -1,3 +1,5 @@
+"""Draws when things happened in a stream."""
+
 from reactivex import Observable
 from reactivex import operators as rx
 
@@ -10,7 +12,16 @@ from rxllm.sinks.rows import rows
 
 @in_specs("sink")
 def timeline() -> Operator[Event | Labelled, Timeline]:
-    """When each part's tokens arrived, and when tools ran. The picture's size has a bound."""
+    """When each part's tokens arrived, and when tools ran. The picture's size has a bound.
+
+    Example:
+        ```python
+        from rxllm import sinks, sources
+
+        picture = await sources.chat(sources.fake("At noon."), "High tide?").pipe(sinks.timeline())
+        assert picture.svg.startswith("<svg")
+        ```
+    """
 
     def apply(source: Observable[Event | Labelled]) -> Stream[Timeline]:
         return as_stream(source.pipe(rows(), rx.map(picture)))

@@ -3,9 +3,28 @@ from decimal import Decimal
 import reactivex
 from reactivex.testing import ReactiveTest, TestScheduler
 
-from rxllm import ErrorInfo, Labelled, LoopEnd, Rates, StepStart, TextDelta, Usage, sources
+from rxllm import (
+    ContentEnd,
+    ErrorInfo,
+    Labelled,
+    LoopEnd,
+    Message,
+    Rates,
+    StepStart,
+    TextDelta,
+    Usage,
+    sources,
+)
 from rxllm import operators as ops
-from rxllm.protocol.events import ToolProgress, ToolStart, whole_part
+from rxllm.protocol.events import (
+    ToolEnd,
+    ToolEvent,
+    ToolProgress,
+    ToolStart,
+    ToolWaiting,
+    UserInput,
+    whole_part,
+)
 from rxllm.protocol.parts import ToolCall, ToolResult
 from rxllm.sinks.rows import rows
 
@@ -71,4 +90,21 @@ def test_labelled_streams_count_their_own_steps_and_times_run_from_subscription(
         (2, "b", 0, "x/b"),
         (3, "a", 1, "x/a"),
         (5, "b", 0, "x/b"),
+    ]
+
+
+def test_sub_agents_waiting_calls_denials_and_steering():
+    events = [
+        ToolEvent("c1", TextDelta(0, "Inner")),
+        ToolEnd("c1", "ask", 1.5, "Broke."),
+        ToolWaiting(ToolCall("c2", "pay", {}, "{}"), "approval"),
+        ContentEnd(0, ToolResult("c3", "Denied.", "pay", is_error=True, denied=True)),
+        UserInput(Message.user("Shorter")),
+    ]
+    assert table(reactivex.from_iterable(events), "label", "name", "text", "status", "reason", "error") == [
+        ("c1", None, "Inner", None, None, None),
+        (None, "ask", None, None, None, "Broke."),
+        (None, "pay", "{}", "waiting", "approval", None),
+        (None, "pay", "Denied.", "denied", None, None),
+        (None, "user", "Shorter", None, None, None),
     ]

@@ -1,7 +1,10 @@
 import io
 
-from rxllm import ErrorInfo, Rates, Reasoning, Usage, pipelines, sinks, sources
+import reactivex
+
+from rxllm import ErrorInfo, Message, Rates, Reasoning, Usage, UserInput, pipelines, sinks, sources, tool
 from rxllm import operators as ops
+from tests.sinks.web import step
 
 
 def printed(source):
@@ -35,3 +38,35 @@ def test_abandoned_output_is_withdrawn():
     answer, notes = printed(sources.chat(model, "Hi").pipe(ops.retry(delay=0)))
     assert answer == "Wrong\nRight\n"
     assert notes.startswith("[the output above is withdrawn; trying again: Reset]\n")
+
+
+def test_sub_agents_waiting_calls_and_denials_are_notes():
+    @tool(approval=True)
+    def refund(): ...
+
+    inner = sources.fake(["Asking.", sources.fake_call("refund"), Usage(1, 0)], ["No.", Usage(1, 0)], id="b")
+
+    def clerk():
+        return pipelines.loop(inner, "Go", tools=[refund])
+
+    model = sources.fake([sources.fake_call("clerk"), Usage(2, 0)], ["Sorry.", Usage(2, 0)], id="a")
+    first = pipelines.loop(model, "Hi", tools=[clerk]).pipe(ops.broadcast())
+    answer, notes = printed(first)
+    assert answer == ""
+    assert [line for line in notes.splitlines() if "token" not in line] == [
+        *("-> clerk({})", "  clerk | Asking.", "  clerk | -> refund({})"),
+        *("  clerk | [refund waits for approval: b-0-1]", "[clerk waits for its sub-agent: a-0-0]"),
+        "[waiting for a decision on a-0-0/b-0-1]",
+    ]
+    assert "  clerk | [1 token in, 0 tokens out]" in notes
+    answer, notes = printed(
+        pipelines.loop(model, first.run().transcript, tools=[clerk], decisions={"a-0-0/b-0-1": False})
+    )
+    assert (answer, "failed" in notes) == ("Sorry.\n", False)
+    assert "  clerk | <- refund denied: The call was denied." in notes
+
+
+def test_steering_and_the_wait_before_a_retry_are_notes():
+    failed = step(error=ErrorInfo("overloaded", "Busy."), retrying=True, retry_in=2.54)
+    _, notes = printed(reactivex.of(*step("A"), UserInput(Message.user("Shorter")), *failed, *step("B")))
+    assert notes == "[added while running, by the user: Shorter]\n[trying again in 2.5 s: Busy.]\n"

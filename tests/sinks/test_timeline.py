@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from reactivex.testing import ReactiveTest, TestScheduler
 
 from rxllm import ContentEnd, ContentStart, ErrorInfo, Labelled, Message, StepEnd, StepStart, Text, TextDelta
-from rxllm.protocol.events import ToolStart, whole_part
+from rxllm.protocol.events import ToolEnd, ToolEvent, ToolStart, ToolWaiting, UserInput, whole_part
 from rxllm.protocol.parts import ToolCall, ToolResult
 from rxllm.sinks.timeline import timeline
 
@@ -99,3 +99,21 @@ def test_the_size_has_a_bound(event, count):
     svg = reactivex.from_iterable(map(event, range(100_000))).pipe(timeline()).run().svg
     assert len(lanes(svg)) == count
     assert len(svg) < 250_000
+
+
+def test_sub_agents_waiting_calls_denials_and_steering():
+    svg = picture(
+        (0, ContentEnd(0, ToolCall("c1", "ask", {}))),
+        (1, ToolStart("c1")),
+        (2, ToolEvent("c1", StepStart("x/small"))),
+        (4, ToolEnd("c1", "ask", 3)),
+        (5, ToolWaiting(ToolCall("c2", "pay", {}), "approval")),
+        *((9, event) for event in whole_part(0, ToolResult("c1", "Noon.", "ask"))),
+        *((9, event) for event in whole_part(1, ToolResult("c3", "No.", "wipe", True, denied=True))),
+        (10, UserInput(Message.user("Shorter"))),
+    )
+    assert lanes(svg)[1:] == [
+        *(["run ask", "3.0 s"], ["tool pay", "0 ms waiting"], ["tool wipe", "0 ms denied"]),
+        *(["input Shorter", "0 ms"], ["↳ ask", "0 ms"]),
+    ]
+    assert "#e0474c" not in svg  # the red of a failure
