@@ -1,4 +1,4 @@
-"""Shows a stream in a notebook as it arrives. The drawing is in `notebook/`, imported on first use."""
+"""Shows a stream in a notebook as it arrives. The drawing is in `render/notebook/`, imported on first use."""
 
 from functools import partial
 from importlib.util import find_spec
@@ -9,10 +9,10 @@ from rxllm.protocol.events import Event, Labelled, StepEnd
 from rxllm.protocol.messages import Message
 from rxllm.protocol.showable import Showable, render_with
 from rxllm.protocol.step_tracker import StepTracker
-from rxllm.render.notebook.kernel import notebook_shell
 from rxllm.render.notebook.printed import PrintedView
 from rxllm.runtime.flow import INTERRUPTED, Stop
 from rxllm.runtime.naming import in_specs
+from rxllm.runtime.notebook import keeping_transcript, notebook_shell
 from rxllm.runtime.sink import Sink, message_of
 from rxllm.runtime.stream import Operator, operator
 
@@ -30,12 +30,29 @@ def display() -> Operator[Event | Labelled, Any]:
 
     Labelled streams, as from `sources.compare`, show as columns and give each label's `StepEnd`, failed or
     not. With no notebook, it prints as `terminal` does.
+
+    Example:
+        ```python
+        from rxllm import sinks, sources
+
+        message = await sources.chat(sources.fake("It is $x^2$."), "The area?").pipe(sinks.display())
+        assert message.text == "It is $x^2$."
+        ```
     """
     return operator(_Displaying)
 
 
 def last_displayed() -> Message | Results:
-    """What the latest `display` ended with. After an interrupt or an error, that is what had arrived."""
+    """What the latest `display` ended with. After an interrupt or an error, that is what had arrived.
+
+    Example:
+        ```python
+        from rxllm import sinks, sources
+
+        await sources.chat(sources.fake("At noon."), "High tide?").pipe(sinks.display())
+        assert sinks.last_displayed().text == "At noon."
+        ```
+    """
     if _last is None:
         raise MisuseError("No stream has ended in sinks.display() yet.")
     return _last
@@ -63,7 +80,9 @@ class _Displaying(Sink[Event | Labelled, Message | Results]):
                 raise MisuseError(
                     f"sinks.display() shows events, all labelled or none, and got a {type(event).__name__}."
                 )
-            self._columns[label] = StepTracker(partial(self._view.show, label))
+            self._columns[label] = StepTracker(
+                keeping_transcript(self.flow, partial(self._view.show, label), label)
+            )
         self._columns[label].feed(event)
 
     def on_error(self, error: Exception) -> None:
@@ -96,7 +115,7 @@ class _Displaying(Sink[Event | Labelled, Message | Results]):
 
 
 def _has_extra() -> bool:
-    return all(map(find_spec, ("markdown_it", "pygments")))
+    return all(map(find_spec, ("markdown_it", "math_core", "pygments")))
 
 
 def _rich_repr(value: Any) -> str | None:

@@ -19,6 +19,9 @@ from rxllm import (
     ToolSpec,
     Transcript,
     Usage,
+    pipelines,
+    sources,
+    tool,
 )
 from rxllm.sinks.display import Results
 from tests.sinks.pages import Page
@@ -42,7 +45,8 @@ def test_a_transcript_puts_each_result_on_the_card_of_its_call():
         *("system", "Be brief.", "[old] (deleted)", "[adds the tool add]"),
         *("user", "What is *1* + 2?"),
         *("assistant", "Reasoning · 3 words", "Use the tool.", "add", "x: 1", "y: [2]", "done", "→ 3"),
-        *("assistant", "It is 3", "p/m · incomplete · length"),
+        *("assistant", "It is 3", "The answer was cut short It reached the limit on output tokens."),
+        *("p/m · incomplete · length",),
     ]
 
 
@@ -124,3 +128,23 @@ def test_without_the_extra_there_is_no_rich_repr(monkeypatch):
 def test_importing_loads_none_of_the_extra():
     code = "import sys, rxllm.sinks.display; print({'IPython', 'markdown_it', 'pygments'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_the_end_of_a_loop_shows_its_conversation_and_what_waits():
+    @tool(approval=True)
+    def refund(order: int): ...
+
+    def clerk():
+        return pipelines.loop(
+            sources.fake(sources.fake_call("refund", order=12), id="b"), "Go", tools=[refund]
+        )
+
+    model = sources.fake([sources.fake_call("clerk"), Usage(1, 1)], id="a")
+    end = pipelines.loop(model, "Refund 12.", tools=[clerk]).run()
+    lines = Page(end._repr_html_()).lines
+    assert lines[:-1] == [
+        *("user", "Refund 12.", "assistant", "clerk", "waits for its sub-agent", "Sub-agent clerk"),
+        *("user", "Go", "assistant", "refund", "order: 12", "waits for approval", "fake/b", "fake/a"),
+        "Waiting for a decision on refund (a-0-0/b-0-0). Run the loop again with decisions=.",
+    ]
+    assert lines[-1].startswith(f"waiting · {end.usage.input_tokens} tokens in")

@@ -8,7 +8,13 @@ _TAGS = set(
     "details summary h1 h2 h3 h4 h5 h6".split()
 )
 _BLOCKS = _TAGS - {"span", "b", "strong", "em", "s", "a", "code"}
+_MATHML = re.compile(r"m[a-z]+|semantics|annotation-xml")
+_OF_MATHML = set(
+    "style class voffset display displaystyle scriptlevel encoding mathvariant accent accentunder stretchy "  # noqa: SIM905
+    "form largeop movablelimits lspace rspace minsize maxsize width height linethickness symmetric".split()
+)
 _ATTRIBUTES = {
+    "dir": "ltr|rtl",
     "style": r"[-\w:;,.% ]*(rgba?\([\d,.]+\)[-\w:;,.% ]*)*",
     "class": "rxllm tex2jax_ignore mathjax_ignore",
     "href": "(?is)(https?://|mailto:).*",
@@ -27,12 +33,19 @@ class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.tags, self.links, self._pieces, self._open = [], [], [], []
+        self.formulas = []  # the symbols of each. `lines` has its source.
         self.feed(html)
         self.close()
         assert self._open == []
         self.lines = [" ".join(line.split()) for line in "".join(self._pieces).split("\n") if line.strip()]
 
     def handle_starttag(self, tag, attributes):
+        if tag == "math" or ("math" in self._open and tag != "code"):
+            assert _MATHML.fullmatch(tag)
+            assert all(name in _OF_MATHML and "url" not in value for name, value in attributes), attributes
+            self.formulas += [""] * (tag == "math")
+            self._open.append(tag)
+            return
         assert tag in _TAGS
         for name, value in attributes:
             assert re.fullmatch(_ATTRIBUTES[name], value or ""), (name, value)
@@ -47,7 +60,10 @@ class Page(HTMLParser):
         self._pieces.append("\n" * (tag in _BLOCKS))
 
     def handle_data(self, data):
-        self._pieces.append(data)
+        if "math" in self._open and "annotation-xml" not in self._open:
+            self.formulas[-1] += data
+        else:
+            self._pieces.append(data)
 
     def handle_comment(self, data):
         raise AssertionError(data)

@@ -1,10 +1,10 @@
 """The display in virtual time, with a list for a cell. test_display_kernel.py uses a real kernel."""
 
+import asyncio
 import sys
+import threading
 from decimal import Decimal
-from types import SimpleNamespace
 
-import IPython
 import pytest
 import reactivex
 from reactivex.testing import TestScheduler
@@ -16,10 +16,12 @@ from rxllm import (
     ErrorInfo,
     Labelled,
     LoopEnd,
+    MemoryStore,
     Message,
     MisuseError,
     Reasoning,
     ReasoningDelta,
+    Session,
     StepEnd,
     StepStart,
     StreamError,
@@ -28,16 +30,19 @@ from rxllm import (
     Timings,
     ToolCall,
     ToolCallDelta,
+    ToolEnd,
     ToolProgress,
     ToolResult,
     ToolStart,
     Usage,
+    UserInput,
     pipelines,
     sources,
+    tool,
 )
 from rxllm.protocol.events import whole_part
-from rxllm.render.notebook import live
 from rxllm.sinks.display import display, last_displayed
+from tests.sinks.cells import Cell
 from tests.sinks.pages import Page
 
 START, BUSY = StepStart("p/m"), ErrorInfo("overloaded", "Busy.")
@@ -45,21 +50,7 @@ START, BUSY = StepStart("p/m"), ErrorInfo("overloaded", "Busy.")
 
 @pytest.fixture
 def frames(monkeypatch):
-    frames = []
-
-    class Output:
-        def __init__(self, shell, html):
-            frames.append(html)
-
-        def redraw(self, html, plain=""):
-            frames.append(html)
-
-        def stands_for(self, value):
-            pass
-
-    monkeypatch.setattr(IPython, "get_ipython", lambda: SimpleNamespace(kernel=object()))
-    monkeypatch.setattr(live, "CellOutput", Output)
-    return frames
+    return Cell(monkeypatch).frames
 
 
 class Screen:
@@ -119,7 +110,7 @@ def test_a_card_goes_from_pending_to_running_to_its_result(frames):
         "→ Snow",
         "weather",
         "city: Oslo",
-        "stopped",
+        "outcome unknown",
     ]
 
 
@@ -208,24 +199,93 @@ def test_other_things_are_refused(frames, items):
         shown(frames, *items)
 
 
-def test_a_burst_is_one_frame_and_silence_is_none(frames):
-    screen = Screen(frames)
-    screen.after(START, *[TextDelta(0, "a ")] * 1000)
-    screen.after()
-    assert len(frames) == 2
+def test_a_tool_that_has_ended_does_not_wait_for_its_result_to_say_so(frames):
+    calls = [ToolCall(id, id, {}) for id in "abc"]
+    page = Screen(frames).after(
+        START,
+        *(event for at, call in enumerate(calls) for event in whole_part(at, call)),
+        *map(ToolStart, "abc"),
+        *(ToolProgress("b", "50%"), ToolEnd("b", "b", 1), ToolEnd("c", "c", 1, "Broke.")),
+    )
+    assert page.lines[:-1] == ["a", "running", "b", "done", "c", "failed", "Broke."]
 
 
-def test_what_is_sent_grows_in_proportion_to_the_answer(frames):
-    def sent(paragraphs):
-        frames.clear()
-        screen = Screen(frames)
-        for _ in range(paragraphs):
-            screen.events.on_next(TextDelta(0, "x" * 1000 + "\n\n"))
-            screen.time.advance_by(0.1)
-        screen.subscription.dispose()
-        return sum(map(len, frames))
+async def test_after_a_stop_each_card_says_what_became_of_its_tool(frames):
+    release, napping = threading.Event(), asyncio.Event()
 
-    assert sent(2000) < 12 * sent(200)  # with a frame at every tick, it is a hundredfold
+    def block():
+        release.wait(10)
+
+    async def nap():
+        napping.set()
+        await asyncio.Event().wait()
+
+    @tool(sequential=True)
+    def later(): ...
+
+    model = sources.fake([sources.fake_call(name) for name in ("block", "nap", "later")])
+    agent = pipelines.loop(model, "Go.", tools=[block, nap, later], grace=0)
+    task = asyncio.ensure_future(agent.pipe(display()))
+    await napping.wait()
+    task.cancel()
+    await asyncio.wait([task])
+    release.set()
+    lines = [line for line in Page(frames[-1]).lines if not line.startswith("→")]
+    assert lines[:6] == ["block", "outcome unknown", "nap", "stopped", "later", "not run"]
+
+
+def test_a_call_waits_and_its_denial_is_no_failure(frames):
+    @tool(approval=True)
+    def refund(order: int): ...
+
+    model, session = sources.fake(sources.fake_call("refund", order=12), "No."), Session(MemoryStore(), "a")
+    pipelines.loop(model, "Refund.", tools=[refund], session=session).pipe(display()).run()
+    assert Page(frames[-1]).lines[:-1] == [
+        *("refund", "order: 12", "waits for approval"),
+        "Waiting for a decision on refund (scripted-0-0). Run the loop again with decisions=.",
+    ]
+    earlier = len(Page(frames[-1]).lines)
+    pipelines.loop(model, tools=[refund], session=session, decisions={"scripted-0-0": False}).pipe(
+        display()
+    ).run()
+    *lines, footer = Page(frames[-1]).lines[earlier:]
+    assert lines == ["refund", "order: 12", "denied", "→ The call was denied.", "No."]
+    assert "steps" not in footer  # resuming made no request
+
+
+def test_a_sub_agent_is_under_its_card_and_in_the_totals(frames):
+    def ask():
+        return pipelines.loop(sources.fake(["At *noon*.", Usage(1, 1)], id="small"), "Tide?")
+
+    model = sources.fake([sources.fake_call("ask"), Usage(10, 1)], ["Sail.", Usage(10, 1)])
+    pipelines.loop(model, "When?", tools=[ask]).pipe(display()).run()
+    lines = Page(frames[-1]).lines
+    assert lines[:5] == ["ask", "done", "→ At *noon*.", "Sub-agent ask", "At noon."]
+    assert lines[5].startswith("fake/small · 1 token in · 1 token out")
+    assert lines[7].startswith("fake/scripted · 2 steps · 21 tokens in · 3 tokens out")
+
+
+def test_steering_is_shown_where_it_came(frames):
+    end = LoopEnd("stop", undelivered=(Message.user("Late"),))
+    _, lines = shown(frames, *step("A"), UserInput(Message.user("*Shorter*")), *step("B"), end)
+    assert lines[:-1] == ["A", "Added while running", "*Shorter*", "B", "Too late to be sent Late"]
+
+
+@pytest.mark.parametrize(("reason", "why"), [("length", "limit on output"), ("content-filter", "filter")])
+def test_a_cut_answer_gets_one_notice(frames, reason, why):
+    _, (_, notice, _) = shown(frames, *step("Half", status="incomplete", reason=reason), LoopEnd(reason))
+    assert notice.startswith("The answer was cut short")
+    assert why in notice
+
+
+def test_a_retry_says_how_long_it_waits(frames):
+    page = Screen(frames).after(
+        START, step("", status="failed", error=BUSY, retrying=True, retry_in=7.96)[-1]
+    )
+    assert (page.lines[0], page.lines[-1]) == (
+        "Trying again in 8 s overloaded: Busy.",
+        "waiting to try again · p/m",
+    )
 
 
 def test_a_notebook_without_the_extra_is_told_before_any_request(frames, monkeypatch):

@@ -10,12 +10,23 @@ from rxllm.protocol.json import well_formed
 class CellOutput:
     """Made while the cell runs. Later frames go by display id, so they find it whichever cell runs then."""
 
+    _latest: "CellOutput | None" = None
+
     def __init__(self, shell: Any, html: str) -> None:
         self._shell = shell
         self._handle = display(_bundle(html, ""), raw=True, display_id=True)  # type: ignore[no-untyped-call]
-        self._cell = shell.execution_count
+        self._cell: int = shell.execution_count
+        before, CellOutput._latest = CellOutput._latest, self
+        # Its place among the outputs that we have made in this cell, from 0.
+        self.number: int = before.number + 1 if before and before._cell == self._cell else 0
+
+    @property
+    def is_latest(self) -> bool:
+        """Whether a new output would follow this one, and not land in another cell or another display."""
+        return CellOutput._latest is self and self._shell.execution_count == self._cell
 
     def redraw(self, html: str, plain: str = "") -> None:
+        """Replaces what the output shows. `plain` is for readers that show no HTML."""
         self._handle.update(_bundle(html, plain), raw=True)
 
     def stands_for(self, value: object) -> None:

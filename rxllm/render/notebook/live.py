@@ -1,4 +1,4 @@
-"""Redraws a cell's output as events arrive."""
+"""Redraws a cell's outputs as events arrive."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -7,20 +7,22 @@ from typing import Any
 
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.messages import Message
-from rxllm.render.notebook.cell import CellOutput
-from rxllm.render.notebook.markup import AMBER, columns, notice, page
+from rxllm.render.notebook.layout import Layout
+from rxllm.render.notebook.markup import AMBER, columns, div, notice
 from rxllm.render.notebook.stream_view import StreamView
 from rxllm.render.terminal import printable
 from rxllm.runtime.stage import Stage
 
-# A frame is the whole output, so frames get dearer as it grows. Each is followed by a pause in proportion
-# to its size and to the time it took, which keeps their total cost in proportion to the stream's length.
+# One piece can be large, such as a long table. So each frame is followed by a pause in proportion to what it
+# replaced and to the time it took, which keeps the total cost in proportion to the stream's length.
 _TICK = 0.1
 _CHARACTERS_A_SECOND = 200_000
 _SHARE_OF_TIME = 0.1
 
 
 class LiveView:
+    """Gathers events, and draws them at most ten times a second."""
+
     def __init__(self, shell: Any, stage: Stage[Any, Any]) -> None:
         self._stage = stage
         self._waiting: deque[tuple[str | None, Event]] = deque()
@@ -28,25 +30,29 @@ class LiveView:
         self._lock = Lock()  # a stock operator may deliver events on a thread other than the timer's
         self._closed = False
         self._next_frame_at = 0.0
-        self._output = CellOutput(shell, page(StreamView().html()))
+        self._layout = Layout(shell, StreamView().pieces()[0])
         self._cancel_tick = stage.later(_TICK, self._tick)
 
     def show(self, label: str | None, event: Event) -> None:
+        """Takes an event, to be drawn in the next frame."""
         self._waiting.append((label, event))
 
     def close(self, value: Message | Mapping[str, StepEnd], interrupted: bool) -> None:
+        """Draws the last frame."""
         with self._lock:
             self._closed = True
             self._cancel_tick()
             self._catch_up()
             for view in self._views.values():
                 view.close()
-            hint = notice(AMBER, "Interrupted.", "sinks.last_displayed() gives what had arrived.")
-            self._output.redraw(page(self._html() + hint * interrupted), _plain(value))
-        self._output.stands_for(value)
+            pieces = self._pieces()
+            if interrupted:
+                hint = notice(AMBER, "Interrupted.", "sinks.last_displayed() gives what had arrived.")
+                pieces[-1] += div("margin:0 0 6px", hint)
+            self._layout.draw(pieces, _plain(value))
+        self._layout.stands_for(value)
 
     def _tick(self) -> None:
-        """Goes on in silence too: ipykernel notices an interrupt of `await` only when its loop wakes."""
         with self._lock:
             if not self._closed:
                 self._cancel_tick = self._stage.later(_TICK, self._tick)
@@ -57,11 +63,8 @@ class LiveView:
         clock = self._stage.flow.clock
         began = clock()
         self._catch_up()
-        html = page(self._html())
-        self._output.redraw(html)
-        self._next_frame_at = began + max(
-            len(html) / _CHARACTERS_A_SECOND, (clock() - began) / _SHARE_OF_TIME
-        )
+        replaced = self._layout.draw(self._pieces())
+        self._next_frame_at = began + max(replaced / _CHARACTERS_A_SECOND, (clock() - began) / _SHARE_OF_TIME)
 
     def _catch_up(self) -> None:
         while self._waiting:
@@ -70,10 +73,11 @@ class LiveView:
                 self._views[label] = StreamView(label)
             self._views[label].feed(event)
 
-    def _html(self) -> str:
+    def _pieces(self) -> list[str]:
         if None in self._views:
-            return self._views[None].html()
-        return columns({str(label): view.html() for label, view in self._views.items()})
+            return self._views[None].pieces()
+        # Outputs cannot stand side by side, so columns are one piece.
+        return [columns({str(label): "".join(view.pieces()) for label, view in self._views.items()})]
 
 
 def _plain(value: Message | Mapping[str, StepEnd]) -> str:

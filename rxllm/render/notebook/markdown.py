@@ -6,7 +6,7 @@ out of proportion to its length is shown as it was written.
 
 import re
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import pairwise
 from typing import Any
 
 from markdown_it import MarkdownIt
@@ -15,35 +15,22 @@ from markdown_it.renderer import RendererHTML
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
-from pygments import token as syntax
-from pygments.lexers import get_lexer_by_name
 
-from rxllm.render.notebook import markup
-from rxllm.render.notebook.markup import (
-    AMBER,
-    BLUE,
-    GREEN,
-    GREY,
-    MONO,
-    RED,
-    RULE,
-    VERBATIM,
-    VIOLET,
-    div,
-    span,
-    text,
-    tint,
-)
+from rxllm.render.notebook import code, markup
+from rxllm.render.notebook.markup import GREY, RULE, VERBATIM, div, is_right_to_left, text, tint
+from rxllm.render.notebook.maths import typeset
+from rxllm.render.notebook.verbatim import MARK, Verbatim, hide, restore
+from rxllm.render.terminal import printable
 
-_HEADING = "font-weight:600;line-height:1.3;margin:14px 0 6px;font-size:"
+_HEADING = "font-weight:600;line-height:1.3;margin:14px 0 0;font-size:"
 _CELL = f"padding:5px 12px;border-style:none;border-bottom:{RULE};max-width:none;text-align:left"
 _STYLES = {
-    "p": "margin:8px 0",
-    "ul": "margin:6px 0;padding-left:24px",
-    "ol": "margin:6px 0;padding-left:24px",
-    "blockquote": f"margin:8px 0;padding:0 12px;border-left:3px solid rgba({GREY},.4)",
-    "hr": f"margin:12px 0;border-style:none;border-top:{RULE}",
-    "table": "margin:8px 0;border-collapse:collapse;font-size:13px;display:block;overflow-x:auto",
+    "p": "margin:8px 0 0",
+    "ul": "margin:6px 0 0;padding-left:24px",
+    "ol": "margin:6px 0 0;padding-left:24px",
+    "blockquote": f"margin:8px 0 0;padding:0 12px;border-left:3px solid rgba({GREY},.4)",
+    "hr": f"margin:12px 0 4px;border-style:none;border-top:{RULE}",
+    "table": "margin:8px 0 0;border-collapse:collapse;font-size:13px;display:block;overflow-x:auto",
     "tr": "background-color:transparent",
     "th": f"{_CELL};font-weight:600;{tint(GREY)}",
     "td": _CELL,
@@ -51,101 +38,83 @@ _STYLES = {
     "h2": _HEADING + "1.2em",
     **{f"h{level}": _HEADING + "1.05em" for level in range(3, 7)},
 }
-_CODE = f"{MONO};color:inherit;{tint(GREY, 0.12)}"
-_CODE_BLOCK = "margin:8px 0;padding:10px 14px;border-radius:8px;white-space:pre;overflow-x:auto"
-
-# Lexers are regular expressions run over untrusted text, so only well-worn ones run, and on short blocks.
-_LANGUAGES = re.compile(
-    r"py(thon)?|js|javascript|ts|typescript|json|(ba)?sh|shell|sql|rust|go|c|cpp|java|r|yaml|toml|html|css|diff"
-)
-_MOST_TO_COLOUR = 10_000
-_COLOURS = (
-    (syntax.Comment, GREY),
-    (syntax.Keyword, VIOLET),
-    (syntax.Operator.Word, VIOLET),
-    (syntax.String, GREEN),
-    (syntax.Number, AMBER),
-    (syntax.Name.Function, BLUE),
-    (syntax.Name.Class, BLUE),
-    (syntax.Name.Builtin, BLUE),
-    (syntax.Name.Tag, BLUE),
-    (syntax.Generic.Inserted, GREEN),
-    (syntax.Generic.Deleted, RED),
-)
-_TEX = re.compile(r"\\\(.{1,500}?\\\)|\\\[\s.{1,2000}?\\\]|\$\$.{1,2000}?\$\$", re.DOTALL)
+_NO_INDENT = dict.fromkeys(("ul", "ol"), ";padding-left:0")
+_BOXES = {"[ ] ": "☐", "[x] ": "☑", "[X] ": "☑"}
+_LINE_BREAK = re.compile(r"&lt;br ?/?&gt;", re.IGNORECASE)
+_OPEN_FORMULA = re.compile(r"\$\$|\\[(\[]")
+_LONGEST_WAIT = 4000  # characters
 _FREE_WORK = 5000  # tokens, or steps of looking ahead, on top of those that a text's length allows
 
 
+Hidden = dict[str, Verbatim]
+
+
 def render(source: str) -> str:
-    tokens = _parse(source)
-    return _as_written(source) if tokens is None else _html(tokens)
+    """The HTML of a whole text."""
+    return "".join(Growing().add(source))
 
 
 class Growing:
     """Renders a text again and again as it grows, parsing only its last two blocks each time."""
 
     def __init__(self) -> None:
-        self._settled = self._settled_html = ""
+        self._settled: list[str] = []
+        self._rest = ""
+        self._ends_in_return = False
 
-    def render(self, source: str) -> str:
-        if not source.startswith(self._settled):
-            self._settled = self._settled_html = ""
-        rest = source[len(self._settled) :]
-        if (tokens := _parse(rest)) is None:
-            return self._settled_html + _as_written(rest)
-        blocks = [(at, token.map[0]) for at, token in enumerate(tokens) if token.map and not token.level]
-        # Two, because half a line can look like a new block and then join the one before.
+    def add(self, more: str) -> list[str]:
+        """Adds `more` to the text, and gives the HTML of each of its blocks, such as paragraphs."""
+        if more:  # a "\r\n" may come in two halves
+            new = more.removeprefix("\n") if self._ends_in_return else more
+            self._rest += printable(re.sub(r"\r\n?", "\n", new))
+            self._ends_in_return = more.endswith("\r")
+        marked, hidden = hide(self._rest)
+        try:
+            tokens = _parser.parse(marked, {"steps_left": _FREE_WORK + len(marked)})
+        except _TooCostly:
+            return [*self._settled, div(f"{_STYLES['p']};{VERBATIM}", text(self._rest))]
+        starts = [(at, token.map[0]) for at, token in enumerate(tokens) if token.map and not token.level]
+        edges = [*(at for at, _ in starts), len(tokens)]
+        blocks = [_html(tokens[start:end], hidden) for start, end in pairwise(edges)]
+        whole = self._settled + blocks
+        # Two stay, because half a line can look like a new block and then join the one before.
         if len(blocks) > 2:
-            at, line = blocks[-2]
-            self._settled += "".join(re.split(r"(?<=\n)|(?<=\r)(?!\n)", rest)[:line])
-            self._settled_html += _html(tokens[:at])
-            tokens = tokens[at:]
-        return self._settled_html + _html(tokens)
+            *_, rest = marked.split("\n", starts[-2][1])
+            # Nor does anything settle after the recent opening of a formula whose end may yet come.
+            if not _OPEN_FORMULA.search(marked, len(marked) - _LONGEST_WAIT, len(marked) - len(rest)):
+                self._settled, self._rest = whole[:-2], restore(rest, hidden)
+        return whole
 
 
-def _parse(source: str) -> list[Token] | None:
-    try:
-        return _parser.parse(source, {"steps_left": _FREE_WORK + len(source)})
-    except _TooCostly:
-        return None
-
-
-def _as_written(source: str) -> str:
-    return div(f"{_STYLES['p']};{VERBATIM}", text(source))
-
-
-def _html(tokens: list[Token]) -> str:
-    for token in tokens:
+def _html(tokens: list[Token], hidden: Hidden) -> str:
+    """One block of the top level."""
+    only = hidden.get(tokens[1].content) if tokens[0].tag == "p" else None
+    if only and only.kind == "json":
+        return code.block(only.source, "json", wrap=True)
+    words = "".join(each.content for token in tokens for each in token.children or () if each.type == "text")
+    is_mirrored = is_right_to_left(words)
+    for at, token in enumerate(tokens):
         if token.nesting >= 0 and (style := _STYLES.get(token.tag)):
+            if is_mirrored:
+                token.attrSet("dir", "rtl")
+                style = style.replace("left", "right") + ";text-align:right" + _NO_INDENT.get(token.tag, "")
             alignment = token.attrGet("style")
             token.attrSet("style", f"{style};{alignment}" if alignment else style)
-    html: str = _parser.renderer.render(tokens, _parser.options, {})
+        elif token.children and tokens[at - 1].tag in ("th", "td"):
+            for child in token.children:
+                child.meta["in_cell"] = True
+        elif token.children and at > 1 and tokens[at - 2].type == "list_item_open":
+            _draw_task(tokens[at - 2], token)
+    html: str = _parser.renderer.render(tokens, _parser.options, {"hidden": hidden})
     return html
 
 
-def _coloured(code: str, language: str) -> str:
-    if len(code) > _MOST_TO_COLOUR or not _LANGUAGES.fullmatch(language):
-        return text(code)
-    tokens = get_lexer_by_name(language, stripnl=False, ensurenl=False).get_tokens(code)
-    html = []
-    for colour, run in groupby(tokens, lambda token: _colour_of(token[0])):
-        piece = text("".join(characters for _, characters in run))
-        html.append(span(f"color:rgb({colour})", piece) if colour else piece)
-    return "".join(html)
-
-
-def _colour_of(kind: Any) -> str | None:
-    return next((colour for family, colour in _COLOURS if kind in family), None)
-
-
-def _keep_tex(state: StateInline, silent: bool) -> bool:
-    """Shows a formula as code. Markdown would eat its backslashes and take its stars for emphasis."""
-    formula = _TEX.match(state.src, state.pos, state.posMax)
-    if formula:
-        state.pos = formula.end()
-        if not silent:
-            state.push("code_inline", "code", 0).content = formula[0]
-    return bool(formula)
+def _draw_task(item: Token, line: Token) -> None:
+    """Gives a list item that begins with "[ ]" or "[x]" a box in place of its bullet."""
+    if line.children and (box := _BOXES.get(line.content[:4])) and line.children[0].type == "text":
+        line.children[0].content = f"{box} {line.children[0].content[4:]}"
+        if not item.info:  # a numbered item keeps its number
+            item.attrSet("style", "list-style-type:none;text-indent:-16px")
 
 
 class _TooCostly(Exception):
@@ -169,26 +138,41 @@ class _LimitedInline(ParserInline):
 
 
 class _Renderer(RendererHTML):
-    def text(self, tokens: Sequence[Token], idx: int, *_: Any) -> str:
-        return text(tokens[idx].content)
+    def text(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
+        hidden, html = env["hidden"], []
+        for piece in MARK.split(tokens[idx].content):
+            if found := hidden.get(piece):
+                html.append(code.inline(found.source) if found.kind == "json" else typeset(found))
+            else:  # a table's cell has no other way to break a line
+                html.append(
+                    _LINE_BREAK.sub("<br>", text(piece)) if "in_cell" in tokens[idx].meta else text(piece)
+                )
+        return "".join(html)
 
-    def code_inline(self, tokens: Sequence[Token], idx: int, *_: Any) -> str:
-        return f'<code style="{_CODE};padding:1px 5px;border-radius:4px">{text(tokens[idx].content)}</code>'
+    def softbreak(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
+        """A displayed formula has a line of its own already."""
+        before = MARK.split(tokens[idx - 1].content)[-2:] if idx else []
+        after = MARK.split(tokens[idx + 1].content)[:2] if idx + 1 < len(tokens) else []
+        beside = (env["hidden"].get("".join(pieces)) for pieces in (before, after))
+        return "\n" if any(each and each.kind in ("display", "unfinished") for each in beside) else "<br>\n"
 
-    def fence(self, tokens: Sequence[Token], idx: int, *_: Any) -> str:
+    def code_inline(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
+        return code.inline(restore(tokens[idx].content, env["hidden"]))
+
+    def fence(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
         language = tokens[idx].info.strip().partition(" ")[0].lower()
-        code = _coloured(tokens[idx].content.removesuffix("\n"), language)
-        return f'<pre style="{_CODE};{_CODE_BLOCK}">{code}</pre>'
+        return code.block(restore(tokens[idx].content, env["hidden"]).removesuffix("\n"), language)
 
-    def code_block(self, tokens: Sequence[Token], idx: int, *_: Any) -> str:
-        return self.fence(tokens, idx)
+    def code_block(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
+        return self.fence(tokens, idx, options, env)
 
     def link_open(self, tokens: Sequence[Token], idx: int, *_: Any) -> str:
-        return markup.link_opening(str(tokens[idx].attrGet("href")))
+        url = tokens[idx].attrGet("href")
+        return markup.link_opening(str(url)) if url else "<a>"  # an empty one would open this page again
 
-    def image(self, tokens: Sequence[Token], idx: int, *_: Any) -> str:
+    def image(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
         url = str(tokens[idx].attrGet("src"))
-        return markup.link(url, f"[image: {tokens[idx].content or url}]")
+        return markup.link(url, f"[image: {restore(tokens[idx].content, env['hidden']) or url}]")
 
 
 class _Parser(MarkdownIt):
@@ -196,9 +180,8 @@ class _Parser(MarkdownIt):
         return markup.is_web_address(url)
 
 
-_parser = _Parser("js-default", {"html": False, "breaks": True}, renderer_cls=_Renderer)
+_parser = _Parser("js-default", {"html": False}, renderer_cls=_Renderer)
 # Rules that can end a blockquote are also asked before each row of a table.
 _parser.block.ruler.before("table", "limit", _limit_tokens, {"alt": ["blockquote"]})
 _parser.inline = _LimitedInline()
-_parser.inline.ruler.before("escape", "tex", _keep_tex)
 _parser.disable("reference")  # it would hide a list of sources such as "[1]: https://..."
