@@ -13,9 +13,23 @@ each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path
 
 # What a run must show, apart from raising nothing.
 SHOWS = {
-    "1-tour": ["Reasoning · 19 words", "Withdrawn output"],
+    "1-tour": [
+        "Reasoning · 19 words",
+        "Withdrawn output",
+        "' word'",
+        "A content filter stopped it",
+        "<msup>",
+        "['Oslo', 'Bergen']",
+    ],
     "2-pipelines": ["Write to [redacted]", "Did you mean 'max_retries'"],
-    "3-agent": ["LookupError", "The conversation was compacted", "<strong>30 km</strong>"],
+    "3-agent": [
+        "LookupError",
+        "The conversation was compacted",
+        "<strong>30 km</strong>",
+        "Sub-agent ",
+        "waits for approval",
+        "Booked for 2 in Lisbon.",
+    ],
     "4-compare-and-batch": ["Rayleigh", "40 of 40", "0.925"],
 }
 
