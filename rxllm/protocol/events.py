@@ -194,7 +194,7 @@ class UserInput(_Event, frozen=True, tag="input"):
     message: Message
 
 
-class LoopEnd(_Event, frozen=True, tag="loop.end"):
+class LoopEnd(_Event, Showable, frozen=True, tag="loop.end"):
     type: ClassVar[Literal["loop.end"]] = "loop.end"
     reason: str
     detail: str | None = None

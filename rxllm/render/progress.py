@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from rxllm.protocol.events import StepEnd
 from rxllm.protocol.usage import Cost
-from rxllm.render.notebook.kernel import notebook_shell
 from rxllm.render.terminal import printable
+from rxllm.runtime.notebook import notebook_shell
 
 _LOG_SECONDS = 5
 _LONGEST_MESSAGE = 300

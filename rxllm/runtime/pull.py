@@ -12,6 +12,7 @@ from reactivex import Observable, abc
 from rxllm.parsing.machine import ignore
 from rxllm.runtime.flow import INTERRUPTED, Flow, Stop
 from rxllm.runtime.loops import call_on, call_soon, own_loop, resolve, running_loop
+from rxllm.runtime.notebook import in_one_line, stay_interruptible
 from rxllm.runtime.subscriber import Subscriber
 from rxllm.runtime.worker import CallingThread
 
@@ -36,10 +37,14 @@ class Items(Generic[T]):
         inbox: Inbox[T] = Inbox(Flow.of(loop=asyncio.get_running_loop()))
         items = inbox.items
         inbox.start(self._source)
+        stay_interruptible(inbox)
         try:
             while await inbox.has_more():
                 while items:
                     yield items.popleft()
+        except BaseException as ending:
+            in_one_line(ending, inbox.flow)
+            raise
         finally:
             await inbox.close()
 
@@ -49,8 +54,8 @@ class Items(Generic[T]):
         items, loop = inbox.items, flow.loop
         # Woken from the loop's next turn, so that the threads do not trade places in mid-read.
         wake = partial(call_soon, loop, caller.wake)
-        call_soon(loop, partial(inbox.start, self._source))
         try:
+            call_soon(loop, partial(inbox.start, self._source))
             while True:
                 while items:
                     yield items.popleft()
@@ -58,6 +63,9 @@ class Items(Generic[T]):
                     caller.serve()
                 elif inbox.exhausted():
                     return
+        except BaseException as ending:
+            in_one_line(ending, flow)
+            raise
         finally:
             if not loop.is_closed() and not sys.is_finalizing():
                 closing = asyncio.run_coroutine_threadsafe(inbox.close(), loop)

@@ -7,6 +7,7 @@ from rxllm.protocol.events import Event, Nested, StepEnd
 from rxllm.protocol.messages import Message
 from rxllm.protocol.step_tracker import StepTracker
 from rxllm.runtime.flow import Downstream, Flow, Notice
+from rxllm.runtime.notebook import keeping_transcript
 from rxllm.runtime.stage import In, Out, Stage
 
 _NO_END = ErrorInfo(
@@ -42,7 +43,7 @@ class ResultSink(Sink[Event, Out]):
 
     def start(self) -> None:
         watches = type(self).saw is not ResultSink.saw
-        self._tracker = StepTracker(self.saw if watches else None)
+        self._tracker = StepTracker(keeping_transcript(self.flow, self.saw if watches else None))
         self.on_next = self._tracker.feed  # type: ignore[method-assign]
         if not watches:
             self._offer_shortcut(self._tracker.events.append)

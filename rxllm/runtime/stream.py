@@ -16,6 +16,7 @@ from rxllm.protocol.errors import MisuseError
 from rxllm.runtime.flow import INTERRUPTED, Flow
 from rxllm.runtime.loops import call_soon
 from rxllm.runtime.naming import is_uncalled
+from rxllm.runtime.notebook import in_one_line, stay_interruptible
 from rxllm.runtime.pull import Items, blocking_flow
 from rxllm.runtime.stage import Receiver, Stage, Staged
 from rxllm.runtime.stopping import stoppable
@@ -98,6 +99,7 @@ class _LastValue(Generic[Out]):
         subscriber: Subscriber[Out] = Subscriber(flow or Flow.of(loop=asyncio.get_running_loop()))
         subscriber.on_next = self._last.append
         subscriber.start(self._source)
+        stay_interruptible(subscriber)
         try:
             try:
                 await subscriber.wait()
@@ -105,9 +107,9 @@ class _LastValue(Generic[Out]):
                 await subscriber.close()
                 await subscriber.flow.settled()
         except asyncio.CancelledError as cancelled:
-            raise self._with_partial(cancelled) from None
+            raise in_one_line(self._with_partial(cancelled), subscriber.flow) from None
         if subscriber.error:
-            raise subscriber.error
+            raise in_one_line(subscriber.error, subscriber.flow)
         if not self._last:
             raise SequenceContainsNoElementsError
         return self._last[0]
@@ -121,12 +123,14 @@ class _LastValue(Generic[Out]):
             tasks[0].add_done_callback(lambda _: caller.wake())
 
         def cancel() -> None:
+            if not tasks:
+                return caller.wake()
             if not tasks[0].cancel() and not tasks[0].cancelled():
                 tasks[0].exception()  # the interrupt is raised in its place
             tasks[0].add_done_callback(lambda _: caller.wake())
 
-        call_soon(flow.loop, start)
         try:
+            call_soon(flow.loop, start)  # the request can go out, and Ctrl-C come, before this returns
             caller.serve()
         except BaseException as interrupt:
             try:
@@ -135,7 +139,7 @@ class _LastValue(Generic[Out]):
                 caller.serve()
             finally:
                 call_soon(flow.loop, cancel)  # after a second Ctrl-C, this cuts the stream off
-            raise self._with_partial(interrupt)  # noqa: B904
+            raise in_one_line(self._with_partial(interrupt), flow)  # noqa: B904
         return tasks[0].result()
 
     def _with_partial(self, interrupt: BaseException) -> BaseException:
