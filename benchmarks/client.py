@@ -20,6 +20,7 @@ from rxllm import Image, Message, ToolCall, ToolResult, pipelines, sinks, source
 from rxllm import operators as ops
 from rxllm.catalog.fitting import prepare
 from rxllm.catalog.models import default_models
+from rxllm.wires.memo import HistoryMemo
 
 LIBRARY = sys.argv[1]
 _runs = counter()
@@ -71,6 +72,35 @@ def _aimux_stream(wire, url, arrivals):
         return "".join(deltas)
 
     return lambda: asyncio.get_running_loop().run_in_executor(_threads, read)
+
+
+class _Discarding(asyncio.BufferedProtocol):
+    """What any reader on asyncio pays: it is woken for each event, reads the socket, and looks at nothing."""
+
+    buffer = memoryview(bytearray(65_536))
+
+    def get_buffer(self, sizehint):
+        return self.buffer
+
+    def buffer_updated(self, size):
+        if self.buffer[size - 5 : size] == b"0\r\n\r\n":
+            self.ended.set()
+
+
+async def floor(wire, origin, streams, count):
+    loop, run, port = asyncio.get_running_loop(), f"paced-{streams}-floor{next(_runs)}", origin.split(":")[-1]
+    connections = [await loop.create_connection(_Discarding, "127.0.0.1", port) for _ in range(streams)]
+    for _ in ("to warm up", "to measure"):
+        began = process_time()
+        for number, (transport, reader) in enumerate(connections):
+            reader.ended = asyncio.Event()
+            transport.write(f"POST /{wire}/text/{count}/{run}/{number} HTTP/1.1\r\n\r\n".encode())
+        for _, reader in connections:
+            await reader.ended.wait()
+        cpu = process_time() - began
+    for transport, _ in connections:
+        transport.close()
+    return {"cpu": cpu * 1e6 / streams / count}
 
 
 _threads = ThreadPoolExecutor(1000)
@@ -136,13 +166,24 @@ async def history(wire, origin):
             starts.append(process_time())
             sent = event.input
     assert len(starts) == 12, "wrong result"
-    body = msgspec.json.decode((await prepare(default_models.resolve(model), sent, {})).body)
+    endpoint, memo, builds = default_models.resolve(model), HistoryMemo(), []
+    for turns_left in reversed(range(10)):
+        transcript, began = sent[: len(sent) - 2 * turns_left], process_time()
+        post = await prepare(endpoint, transcript, {}, memo=memo)
+        builds.append(process_time() - began)
+    body = msgspec.json.decode(post.body)
     began = process_time()
     for _ in range(10):
         msgspec.json.encode(body)
     encode = (process_time() - began) / 10
     step = median(later - earlier for earlier, later in pairwise(starts[1:]))
-    return {"step": step * 1e3, "encode": encode * 1e3, "stall": await _longest_stall(wire, origin) * 1e3}
+    seconds = {
+        "step": step,
+        "build": median(builds),
+        "encode": encode,
+        "stall": await _longest_stall(wire, origin),
+    }
+    return {name: figure * 1e3 for name, figure in seconds.items()}
 
 
 async def _longest_stall(wire, origin):
@@ -161,10 +202,12 @@ async def _longest_stall(wire, origin):
     return longest
 
 
+_WORK = {work.__name__: work for work in (paced, floor, burst, history)}
+
 if __name__ == "__main__":
     allow_many_files()
     with asyncio.Runner() as runner:
         for line in sys.stdin:
             work, arguments = json.loads(line)
-            figures = runner.run({"paced": paced, "burst": burst, "history": history}[work](**arguments))
+            figures = runner.run(_WORK[work](**arguments))
             print(json.dumps(figures), flush=True)

@@ -142,6 +142,12 @@ def paced(bench):
                 row(f"{wire}, {streams:,} of {count} events, {link}", *cpu_cells(figures), *latencies)
 
 
+def floor(bench):
+    table("The same 200 streams, read by asyncio and thrown away: CPU in µs an event", "Wire", "asyncio")
+    work = {"wire": HEADLINE, "origin": bench.origins["plain"], "streams": 200, "count": 100}
+    row(HEADLINE, f"{bench.compare(['rxllm'], bench.options.rounds, 'floor', **work)['rxllm']['cpu']:.1f}")
+
+
 def short(bench):
     table("A reply of 30 events: CPU in ms", "Wire", "rxllm", "aimux", "openai")
     for wire in bench.options.wires:
@@ -158,10 +164,10 @@ def burst(bench):
 
 def history(bench):
     title = "A loop's step after 300 tool turns (700 kB), and the longest stall of the event loop: ms"
-    table(title, "Wire", "Step", "Bare encode", "Stall with 100 images of 1 MB")
+    table(title, "Wire", "Whole step", "Building the request", "Bare encode", "Stall with 100 images of 1 MB")
     for wire in bench.options.wires:
         figures = bench.ask("rxllm", "history", wire=wire, origin=bench.origins["plain"])
-        row(wire, *(f"{figures[key]:.2f}" for key in ("step", "encode", "stall")))
+        row(wire, *(f"{figures[key]:.2f}" for key in ("step", "build", "encode", "stall")))
 
 
 def cold(bench):
@@ -172,7 +178,7 @@ def cold(bench):
     row(HEADLINE, *cpu_cells({name: {"cpu": median(run[name] for run in runs)} for name in COLD_START}, 0))
 
 
-PARTS = {part.__name__: part for part in (paced, short, burst, history, cold)}
+PARTS = {part.__name__: part for part in (paced, floor, short, burst, history, cold)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -9,12 +9,14 @@ from typing import Any
 
 from rxllm.operators.event_target import Listener, TextEventTarget
 from rxllm.parsing.machine import ignore
-from rxllm.protocol.events import Event, StepEnd, TextDelta
+from rxllm.protocol.events import Event, ReasoningDelta, StepEnd, TextDelta, ToolCallDelta, UsageUpdate
 from rxllm.protocol.messages import Message
 from rxllm.runtime.loops import call_on
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, operator
+
+_FREQUENT = frozenset((TextDelta, ReasoningDelta, ToolCallDelta, UsageUpdate))
 
 
 @in_specs("operator", "target")
@@ -70,7 +72,7 @@ class _Dispatching(Stage[Event, Event]):
                     self._backlog = deque()
                     self.flow.hold(self)
                     return call_on(self.flow.loop, partial(self._spawn, result, tuple(remaining), event))
-        if type(event) is TextDelta:
+        if type(event) in _FREQUENT:
             return self._emit_delta(event)
         if type(event) is StepEnd:
             self._message = event.message

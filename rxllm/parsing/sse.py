@@ -21,6 +21,7 @@ _FIELD_LINE = re.compile(rf"(?:\A(?:\xef\xbb\xbf)?|[\r\n])(?:{'|'.join(_FIELDS)}
 _OPENING = re.compile(rb"(?:event: ?([\w.-]{1,100})\n)?data: ")
 _BARE_ERROR = re.compile(r'\s*\{\s*"error"\s*:')
 _LONGEST_FIELD_LINE = len(b"\xef\xbb\xbfevent:")
+_SMALL_READ = 1 << 12
 _LARGE_EVENT = 1 << 16
 _LEADING_COMMENTS = re.compile(r"(?:\s*^:.*)*\s*", re.MULTILINE)
 
@@ -28,6 +29,7 @@ _LEADING_COMMENTS = re.compile(r"(?:\s*^:.*)*\s*", re.MULTILINE)
 class SseFramer:
     def __init__(self, max_event_bytes: int = DEFAULT_LIMITS.event_bytes) -> None:
         self._limit = max_event_bytes
+        self._small = min(max_event_bytes, _SMALL_READ)
         self._pending = bytearray()
         self._after_cr = False
         self._body: bytearray | None = bytearray()  # everything as it came, until a field shows it is SSE
@@ -42,13 +44,14 @@ class SseFramer:
         if self._after_cr or b"\r" in chunk:
             chunk = self._with_lf_only(chunk)
         pending = self._pending
-        # A model writes more slowly than we read, so most reads hold exactly one event.
-        data, _, rest = chunk.removeprefix(self._opening).partition(b"\n")
-        if rest == b"\n" and not pending and len(data) + 2 < len(chunk) <= self._limit:
-            try:
-                return [Frame(data.decode(), self._event, self._id, self._retry)]
-            except UnicodeDecodeError:
-                pass  # reported below
+        if not pending and len(chunk) < self._small:
+            # A model writes more slowly than we read, so most reads hold exactly one event.
+            data, _, rest = chunk.removeprefix(self._opening).partition(b"\n")
+            if rest == b"\n" and len(data) + 2 < len(chunk):
+                try:
+                    return [Frame(data.decode(), self._event, self._id, self._retry)]
+                except UnicodeDecodeError:
+                    pass  # reported below
         cut = chunk.rfind(b"\n\n") + 2
         if cut == 1 and not (pending.endswith(b"\n") and chunk.startswith(b"\n")):
             pending += chunk
