@@ -20,6 +20,7 @@ from rxllm import Image, Message, ToolCall, ToolResult, pipelines, sinks, source
 from rxllm import operators as ops
 from rxllm.catalog.fitting import prepare
 from rxllm.catalog.models import default_models
+from rxllm.runtime.prices import load_prices
 from rxllm.wires.memo import HistoryMemo
 
 LIBRARY = sys.argv[1]
@@ -153,6 +154,7 @@ async def write(path: str, content: str):
 
 
 async def history(wire, origin):
+    await load_prices()  # or else its thread's CPU would count toward a step
     messages = [Message.user("Hello.")]
     for turn in range(300):
         call = ToolCall(f"call{turn:05}", "write", {"path": f"{turn}.md", "content": "word " * 200})

@@ -6,6 +6,7 @@ the halves, so such input takes the standard library's slower road.
 
 import json
 import re
+from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -85,17 +86,23 @@ def well_formed(value: T) -> T:
 
 
 def dumps_in_pieces(body: dict[str, Any]) -> bytes:
-    """As `dumps`, one list item at a time, so that a thread that encodes a large body lets others run."""
-    pieces: list[bytes] = []
-    for name, value in body.items():
-        pieces += b"," if pieces else b"{", dumps(name), b":"
-        if type(value) is list and value:
-            for at, item in enumerate(value):
-                pieces += b"," if at else b"[", dumps(item)
-            pieces.append(b"]")
-        else:
-            pieces.append(dumps(value))
-    return b"".join([*pieces, b"}"]) if pieces else b"{}"
+    """As `dumps`, one part of a message at a time, so that a thread with a large body lets others run."""
+    return b"".join(_pieces(body, depth=4))  # the body, its messages, a message, its parts
+
+
+def _pieces(value: Any, depth: int) -> Iterator[bytes]:
+    if depth and value and type(value) is list:
+        for at, item in enumerate(value):
+            yield b"," if at else b"["
+            yield from _pieces(item, depth - 1)
+        yield b"]"
+    elif depth and value and type(value) is dict and set(map(type, value)) == {str}:
+        for at, (name, item) in enumerate(value.items()):
+            yield (b"," if at else b"{") + dumps(name) + b":"
+            yield from _pieces(item, depth - 1)
+        yield b"}"
+    else:
+        yield dumps(value)
 
 
 JSON_TYPES = {

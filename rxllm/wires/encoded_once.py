@@ -42,9 +42,9 @@ def encoded_once(
         if affects_others and any(map(affects_others, _parts(turns[at]))):
             break
     if cut > start:
-        items = Raw(dumps(write(turns[start:cut]))[1:-1])
+        items = [Raw(dumps(item)) for item in write(turns[start:cut])]
         known = request.memo.encoded[key] = Encoded(
-            request.dialect, tuple(turns[:cut]), (*known.items, items)
+            request.dialect, tuple(turns[:cut]), (*known.items, *items)
         )
     return known.items, turns[cut:]
 
