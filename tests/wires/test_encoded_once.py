@@ -56,6 +56,6 @@ async def test_all_but_the_latest_turn_is_kept(wire):
     [before] = memo.encoded.values()
     await prepare(endpoint, transcript, {}, memo=memo)
     [after] = memo.encoded.values()
-    assert (len(after.turns), len(after.items)) == (17, 2)
-    assert after.items[0] is before.items[0]
+    assert (len(after.turns), len(after.items)) == (17, 17)
+    assert after.items[14] is before.items[14]
     assert after.turns[1] is before.turns[1]
