@@ -5,6 +5,7 @@ import asyncio
 import reactivex
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from opentelemetry.sdk.trace import TracerProvider
 from reactivex import operators as rx
 from reactivex.scheduler.eventloop import AsyncIOScheduler
 from reactivex.subject import Subject
@@ -12,15 +13,19 @@ from reactivex.subject import Subject
 from rxllm import (
     Budget,
     ErrorInfo,
+    MemoryStore,
     Model,
+    RateLimit,
     Reasoning,
     Refusal,
+    Session,
     TextEventTarget,
     ToolCall,
     Usage,
     pipelines,
     sinks,
     sources,
+    tool,
 )
 from rxllm import operators as ops
 from tests.support.streams import acollect, of_type
@@ -57,6 +62,10 @@ ANYWHERE = {
     "compaction": lambda n: ops.take_until_compaction(context_window=20 + n, reserve=0),
     "when": lambda n: ops.take_until_compaction(when=nth(n)),
     "budget": lambda n: ops.budget(Budget(tokens=n * 4)),
+    "stored budget": lambda n: ops.budget(Budget(tokens=n * 10, store=MemoryStore(), key="team")),
+    "rate": lambda n: ops.rate_limit(RateLimit(requests=1, per=(n + 1) / 5000)),
+    "trace": lambda n: ops.trace(TracerProvider()),
+    "typed": lambda n: ops.partial_output(list[str], on_value=repr),
     "timeout": lambda n: ops.timeout(total=(n + 1) / 5000),
     "listener": lambda n: listening(),
     "demux": lambda n: ops.demux(text=follow, tool_call=follow),
@@ -102,7 +111,9 @@ item = st.one_of(
     text,
     text.map(Reasoning),
     st.just(Refusal("No.")),
-    st.builds(sources.fake_call, st.sampled_from(["quick", "slow", "unknown"]), word=text),
+    st.builds(
+        sources.fake_call, st.sampled_from(["quick", "slow", "helper", "guarded", "unknown"]), word=text
+    ),
     st.just(ToolCall("same", "quick", None, '{"word": ')),
     st.builds(Usage, st.integers(1, 40), st.integers(0, 9)),
     st.sampled_from([ErrorInfo("network", "Reset", True, 0), ErrorInfo("context-overflow", "Too long")]),
@@ -126,6 +137,13 @@ class Counted:
         self.open -= 1
 
 
+LOOPS = ("loop", "session", "own model")
+
+
+async def tide():
+    await asyncio.sleep(0.001)
+
+
 async def exercise(script, before, after, shape, ending, at):
     ran, counted, signal = [], Counted(script), Subject()
 
@@ -136,19 +154,30 @@ async def exercise(script, before, after, shape, ending, at):
         ran.append(word)
         await asyncio.sleep(0.002)
 
-    if shape == "loop":
+    def helper(word: str):
+        return pipelines.loop(sources.fake(sources.fake_call("tide"), word), "Help.", tools=[tide])
+
+    def own_model(transcript):
+        return sources.chat(counted.model, transcript, tools=tools)
+
+    tools, session = [quick, slow, helper, tool(quick, name="guarded", approval=True)], None
+    if shape == "session":
+        session = Session(MemoryStore(), "chat")
+    if shape in LOOPS:
         source = pipelines.loop(
-            counted.model,
+            own_model if shape == "own model" else counted.model,
             ["x" * 40] * 3,
-            tools=[quick, slow],
+            tools=tools,
+            session=session,
             each_step=built(before),
             compact=True,
             grace=0.001,
             stop_when=pipelines.step_limit(3),
         )
     else:
-        source = sources.chat(counted.model, "Hi").pipe(*built(before))
-        source = source.pipe(ops.run_tools([quick, slow], grace=0.001)) if shape == "tools" else source
+        options = {"output": list[str], "output_retries": 1} if shape == "output" else {}
+        source = sources.chat(counted.model, "Hi", **options).pipe(*built(before))
+        source = source.pipe(ops.run_tools(tools, grace=0.001)) if shape == "tools" else source
     now = nth(at)
     source = source.pipe(*built(after))
     if ending == "dispose":
@@ -171,14 +200,16 @@ async def exercise(script, before, after, shape, ending, at):
                 end.message.content for end in of_type(events, "step.end")
             ]
         await acollect(reactivex.from_iterable(events))
-        assert shape != "loop" or events[-1].type == "loop.end"
+        assert shape not in LOOPS or events[-1].type == "loop.end"
         if not {"stop_at", "guard"} & dict(after).keys():  # they may hide what went on
             results = {
                 e.content.call_id for e in of_type(events, "content.end") if e.content.type == "tool-result"
             }
             started = {event.call_id for event in of_type(events, "tool.start")}
             assert len(ran) <= len(started)
-            assert started <= results
+            assert started <= results | {event.call_id for event in of_type(events, "tool.waiting")}
+        if session and "broadcast" not in dict(after):
+            await session.transcript()
     # A shared request winds down by itself, just after its last consumer has left.
     for _ in range(200 * ("broadcast" in dict(after) or ending == "dispose")):
         if len(asyncio.all_tasks()) > 1:
@@ -191,7 +222,7 @@ async def exercise(script, before, after, shape, ending, at):
     st.lists(st.lists(item, max_size=4), min_size=1, max_size=3),
     chains(ANYWHERE | REPEATING),
     chains(AFTER_TOOLS),
-    st.sampled_from(["chat", "tools", "loop"]),
+    st.sampled_from(["chat", "output", "tools", *LOOPS]),
     st.sampled_from(["finish", "cancel", "task", "dispose"]),
     st.integers(0, 25),
 )
