@@ -201,6 +201,8 @@ class Model:
         headers: Headers for every request.
         provider_options: Fields for every request's body.
         transport: Answers in place of the network.
+        listed: The window and rates that `Models.get` filled in. They are there to be read: a request looks
+            them up afresh, unless you have replaced them.
 
     Example:
         ```python
@@ -228,6 +230,7 @@ class Model:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     provider_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     transport: Transport | None = field(default=None, repr=False)
+    listed: tuple[int | None, Rates | None] | None = field(default=None, repr=False, compare=False)
 
     @property
     def name(self) -> str:

@@ -95,20 +95,50 @@ class Models:
                 self.models[entry.name] = entry
 
     def get(self, model: str | Model) -> Model:
-        """The model of this name. An id that we do not know is fine; a provider is not."""
+        """The model, with the `context_window` and `rates` that a request would go by now.
+
+        Either is `None` if it is unknown. The first call loads the price list, which blocks for about 0.2 s.
+        The result can be passed on: prices still follow the date and the service tier of each request.
+
+        Args:
+            model: "provider/id" or a `Model`. An id that we do not know is fine; a provider is not.
+
+        Example:
+            ```python
+            from rxllm import default_models
+
+            haiku = default_models.get("anthropic/claude-haiku-4-5")
+            print(haiku.context_window, haiku.rates.input, haiku.rates.output)
+            ```
+        """
+        from rxllm.catalog.pricing import context_window_of, rates_of  # pricing imports this module
+
+        model = self.find(model)
+        start = self.resolve(model).step_start()
+        window = None if model.context_window else context_window_of(start)
+        rates = None if model.rates else rates_of(start)
+        return _copy(
+            model,
+            context_window=model.context_window or window,
+            rates=model.rates or rates,
+            listed=(window, rates),
+        )
+
+    def find(self, model: str | Model) -> Model:
+        """The model with only its own settings. Unlike `get`, this does not load the price list."""
         if isinstance(model, str) and all(names := model.partition("/")):
             model = self.models.get(model) or Model(provider=names[0], id=names[2])
         if not isinstance(model, Model):
             raise MisuseError(f'Name a model as "provider/id", such as "openai/gpt-5", not {model!r}.')
         if model.provider in self.providers or model.wire:
-            return model
+            return unlisted(model)
         if model.base_url:
             raise MisuseError(f'Say which API {model.name} speaks, as in Model(wire="openai-chat", ...).')
         raise unknown_name("provider", model.provider, self.providers)
 
     def resolve(self, model: str | Model) -> Endpoint:
         """The model with all its settings. It reads the environment as it is now."""
-        model = self.get(model)
+        model = self.find(model)
         provider = self.providers.get(model.provider) or Provider(
             name=model.provider, wire=model.wire or "", key_required=False
         )
@@ -140,6 +170,19 @@ class Models:
             at_home=at_home,
             problem=_key_problem(provider, api_key, at_home) if base_url else _url_problem(provider, advice),
         )
+
+
+def unlisted(model: Model) -> Model:
+    """The model without what `Models.get` filled in, which would otherwise count as the user's own."""
+    if model.listed is None:
+        return model
+    window, rates = model.listed
+    return _copy(
+        model,
+        context_window=None if model.context_window == window else model.context_window,
+        rates=None if model.rates == rates else model.rates,
+        listed=None,
+    )
 
 
 def _route(provider: Provider, model: Model) -> Route:

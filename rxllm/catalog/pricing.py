@@ -26,6 +26,11 @@ def own_rates(start: StepStart, given: OwnRates) -> Rates | None:
     return given.get(start.model or "") or given.get(model_id(start) or "") or start.rates
 
 
+def rates_of(start: StepStart, response_model: str | None = None, tier: str | None = None) -> Rates | None:
+    """The price list's current rates for the step's model, at a service tier."""
+    return prices.rates(start.price_id or start.provider, response_model, model_id(start), service_tier=tier)
+
+
 def cost_of(
     usage: Usage, start: StepStart, given: OwnRates, response_model: str | None = None
 ) -> Cost | None:
@@ -46,9 +51,7 @@ def cost_of(
 
 
 def _at_rates(usage: Usage, start: StepStart, given: OwnRates, response_model: str | None) -> Cost | None:
-    rates = own_rates(start, given) or prices.rates(
-        start.price_id or start.provider, response_model, model_id(start), service_tier=usage.service_tier
-    )
+    rates = own_rates(start, given) or rates_of(start, response_model, usage.service_tier)
     if rates is None:
         return None
     if not usage.advisors:

@@ -48,9 +48,10 @@ def _provider_row(provider: Provider) -> Row:
 
 
 def _model_row(provider: str, id: str) -> Row:
-    window, rates = prices.context_window(provider, id), prices.rates(provider, id)
+    model = default_models.get(f"{provider}/{id}")
+    window, rates = model.context_window, model.rates
     costs = (_dollars(rates.input), _dollars(rates.output)) if rates else ("?", "?")
-    return f"{provider}/{id}", f"{window:,}" if window else "?", *costs
+    return model.name, f"{window:,}" if window else "?", *costs
 
 
 def _dollars(rate: Dollars) -> str:

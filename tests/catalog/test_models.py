@@ -1,6 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
-from rxllm import Credential, MisuseError, Model, Models, Provider, sources
+from rxllm import Credential, MisuseError, Model, Models, Provider, Rates, sources
 from tests.support.bodies import answer
 from tests.support.streams import result
 
@@ -183,3 +185,34 @@ def test_misuse(model, message):
     models = Models(Provider(name="acme", wire="opnai-chat", base_url=ELSEWHERE))
     with pytest.raises(MisuseError, match=message):
         result(sources.chat(model, "Hi.", models=models))
+
+
+def test_get_shows_the_window_and_prices_that_will_be_used():
+    haiku = Models().get("anthropic/claude-haiku-4-5")
+    assert (haiku.context_window, haiku.rates.input, haiku.rates.output) == (200_000, 1, 5)
+    gpt = Models().get("openai/gpt-5")
+    assert gpt.context_window == Models().resolve("openai/gpt-5").input_limit == 272_000
+    unknown = Models().get("vllm/mine")
+    assert (unknown.context_window, unknown.rates) == (None, None)
+
+
+def test_get_keeps_a_models_own_figures():
+    own = Model(provider="openai", id="gpt-5", context_window=1000, rates=Rates(input=1, output=2))
+    assert Models(own).get("openai/gpt-5") == own
+    assert Models().resolve(Models().get(own)).step_start().rates == own.rates
+
+
+def test_what_get_shows_is_not_frozen_into_a_model_that_is_passed_on():
+    models = Models()
+    shown = replace(models.get("anthropic/claude-haiku-4-5"), api_key="key")
+    assert models.resolve(shown).step_start() == models.resolve(shown.name).step_start()
+    assert models.get(replace(shown, id="claude-opus-4-1")).rates.input == 15
+    changed = replace(shown, context_window=1000, rates=Rates(input=7, output=7))
+    start = models.resolve(changed).step_start()
+    assert (start.context_window, start.rates) == (1000, changed.rates)
+
+
+def test_a_request_does_not_load_the_price_list(server, monkeypatch):
+    monkeypatch.setattr("rxllm.catalog.prices._find", lambda *_: pytest.fail("The price list was read."))
+    model = server.answer(answer("Hi")).model(provider="openai", id="gpt-4o")
+    assert result(sources.chat(model, "Hello.")).status == "completed"
