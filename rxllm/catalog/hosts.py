@@ -10,7 +10,7 @@ def _hosted(name: str, base_url: str, *key_env: str, **more: Any) -> Provider:
     return Provider(name=name, wire="openai-chat", base_url=base_url, key_env=key_env, **more)
 
 
-def _local(name: str, port: int, variables: str, **more: Any) -> Provider:
+def _local(name: str, port: int, variables: str, *rules: Rule, **more: Any) -> Provider:
     return _hosted(
         name,
         f"http://127.0.0.1:{port}/v1",
@@ -19,7 +19,7 @@ def _local(name: str, port: int, variables: str, **more: Any) -> Provider:
         path="/v1",
         key_required=False,
         routes=(_LOCAL_RESPONSES, Route("anthropic", key_header="authorization")),
-        rules=(_OUTPUT_OR_TOOLS,),
+        rules=(_OUTPUT_OR_TOOLS, *rules),
         **more,
     )
 
@@ -159,7 +159,14 @@ _LOCAL = (
         ),
         rules=(_OUTPUT_OR_TOOLS,),
     ),
-    _local("llamacpp", 8080, "LLAMACPP", dialect={**_TEMPLATE, "named_tool_choice": False}),
+    _local(
+        "llamacpp",
+        8080,
+        "LLAMACPP",
+        # On this wire it gives no log probabilities, and answers `top_logprobs` with HTTP 400.
+        Rule(wire="openai-responses", refuses=("logprobs",)),
+        dialect={**_TEMPLATE, "named_tool_choice": False},
+    ),
     _local("vllm", 8000, "VLLM", dialect={**_TEMPLATE, "reasoning_field": "reasoning"}),
     _local("sglang", 30000, "SGLANG", dialect=_TEMPLATE),
     _local("lmstudio", 1234, "LMSTUDIO", dialect={"named_tool_choice": False}),

@@ -1,20 +1,22 @@
 """Turns fragments into the events of one step. It alone numbers parts, closes them and ends the step."""
 
 from collections.abc import Callable, Hashable
-from time import monotonic
+from time import monotonic, time
 
 from msgspec.structs import replace
 
+from rxllm.parsing.logprobs import tokens_of
 from rxllm.parsing.machine import Machine, ignore
+from rxllm.parsing.open_text import OpenText
 from rxllm.protocol.errors import TRUNCATED, ErrorInfo, MisuseError
 from rxllm.protocol.events import (
-    TEXT_DELTAS,
     ContentEnd,
     ContentStart,
     Event,
     Raw,
     StepEnd,
     StepStart,
+    TextDelta,
     Timings,
     ToolCallDelta,
     UsageUpdate,
@@ -30,18 +32,16 @@ from rxllm.protocol.fragments import (
     Fragment,
     Identity,
     Piece,
+    ScoredPiece,
     UsageReport,
     WholePart,
 )
 from rxllm.protocol.messages import Message, Status
+from rxllm.protocol.part_facts import Logprob, PartTiming
 from rxllm.protocol.parts import (
-    TEXT_PARTS,
-    Citation,
     Part,
     ProviderPart,
-    Reasoning,
     Refusal,
-    Text,
     TextKind,
     ToolCall,
 )
@@ -49,33 +49,6 @@ from rxllm.protocol.usage import Usage
 
 _CALL_LOST = ErrorInfo("invalid-response", "The model stopped to call a tool, but no call arrived.", True)
 _CONNECTION_ERRORS = ("truncated-stream", "network", "timeout")
-
-
-class _OpenText:
-    __slots__ = ("citations", "delta", "index", "kind", "part", "pieces")
-
-    def __init__(self, index: int, kind: TextKind) -> None:
-        self.index, self.kind = index, kind
-        self.delta = TEXT_DELTAS[kind]
-        self.part = TEXT_PARTS[kind]("")
-        self.pieces: list[str] = []
-        self.citations: list[Citation] = []
-
-    def annotate(self, facts: Annotation) -> None:
-        self.citations += facts.citations
-        if facts.provider_data:
-            self.part = replace(
-                self.part, provider_data=(self.part.provider_data or {}) | facts.provider_data
-            )
-        if isinstance(part := self.part, Reasoning):
-            encrypted = facts.encrypted_content or part.encrypted_content
-            self.part = replace(
-                part, signature=facts.signature or part.signature, encrypted_content=encrypted
-            )
-
-    def finished(self) -> Part:
-        part = replace(self.part, text="".join(self.pieces))
-        return replace(part, citations=tuple(self.citations)) if isinstance(part, Text) else part
 
 
 class StepBuilder(Machine[Fragment, Event]):
@@ -91,8 +64,10 @@ class StepBuilder(Machine[Fragment, Event]):
         self._first_output_at: float | None = None
         self._parts: dict[int, Part] = {}
         self._count = 0
-        self._texts: dict[Hashable, _OpenText] = {}
+        self._texts: dict[Hashable, OpenText] = {}
         self._calls: dict[str, int] = {}
+        self._calls_began: dict[int, float] = {}
+        self._unplaced: list[Logprob] = []  # tokens that came with no text
         self._call_order: dict[int, int | None] = {}
         self._identity: Identity | None = None
         self._usage: Usage | None = None
@@ -113,6 +88,7 @@ class StepBuilder(Machine[Fragment, Event]):
             index = self._calls.get(item.call_id)
             if index is None:
                 index = self._calls[item.call_id] = self._next_index()
+                self._calls_began[index] = time()
                 self.emit(ContentStart(index, "tool-call", item.call_id, item.name))
             if item.arguments:
                 self.emit_delta(ToolCallDelta(index, item.call_id, item.arguments))
@@ -145,18 +121,17 @@ class StepBuilder(Machine[Fragment, Event]):
         elif type(item) is Close:
             self._close_text(item.key)
         elif type(item) is Annotation:
-            open = self._texts.get(item.key)
-            if open is None or open.kind != item.kind:
-                open = self._open_text(item.kind, item.key)
-            open.annotate(item)
+            self._text_for(item).annotate(item)
+        elif type(item) is ScoredPiece:
+            self._add_scored(item)
         elif type(item) is CallEnd:
             index = self._calls.pop(item.call.id)
             self._call_order[index] = item.index
-            self._close(index, item.call)
+            self._close(index, replace(item.call, timing=PartTiming(self._calls_began.pop(index), time())))
         elif type(item) is WholePart:
-            index = self._next_index()
+            index, now = self._next_index(), time()
             self.emit(whole_part(index, item.part)[0])
-            self._close(index, item.part)
+            self._close(index, replace(item.part, timing=item.part.timing or PartTiming(now, now)))
         elif type(item) is Raw:
             self.emit(item)
         else:
@@ -164,6 +139,20 @@ class StepBuilder(Machine[Fragment, Event]):
                 f"assemble() cannot use a {type(item).__name__}. "
                 "It comes after sse_decode(), parse_wire(...) and track_tool_calls()."
             )
+
+    def _add_scored(self, piece: ScoredPiece) -> None:
+        if not piece.text:
+            self._unplaced += piece.logprobs
+            return
+        earlier, self._unplaced = self._unplaced, []
+        open, tokens = self._text_for(piece), tokens_of(piece.text, piece.logprobs, earlier)
+        open.pieces.append(piece.text)
+        open.logprobs += tokens
+        self.emit_delta(TextDelta(open.index, piece.text, tokens))
+
+    def _text_for(self, item: Piece | Annotation) -> OpenText:
+        open = self._texts.get(item.key)
+        return open if open and open.kind == item.kind else self._open_text(item.kind, item.key)
 
     def _open_step(self) -> None:
         if not self._opening:
@@ -177,15 +166,16 @@ class StepBuilder(Machine[Fragment, Event]):
         self._count += 1
         return self._count - 1
 
-    def _open_text(self, kind: TextKind, key: Hashable) -> _OpenText:
+    def _open_text(self, kind: TextKind, key: Hashable) -> OpenText:
         self._close_text(key)
-        open = self._texts[key] = _OpenText(self._next_index(), kind)
+        open = self._texts[key] = OpenText(self._next_index(), kind)
         self.emit(ContentStart(open.index, kind))
         return open
 
     def _close_text(self, key: Hashable) -> None:
         if open := self._texts.pop(key, None):
-            self._close(open.index, open.finished())
+            unplaced, self._unplaced = self._unplaced, []
+            self._close(open.index, open.finished(unplaced))
 
     def _close(self, index: int, part: Part) -> None:
         self._parts[index] = part

@@ -78,7 +78,7 @@ class CallTracker(Machine[Fragment, Fragment]):
         else:
             if type(item) is Identity:
                 self._response_id = item.id or self._response_id
-            elif type(item) is Piece:
+            elif isinstance(item, Piece) and item.text:
                 self._release()
             elif type(item) is Finish:
                 self._cut_short = self._cut_short or item.cuts_short

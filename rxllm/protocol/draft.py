@@ -3,14 +3,24 @@
 Whoever may need it keeps the events in a list, which costs one append each, and pays only on reading.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from rxllm.protocol.errors import ErrorInfo
-from rxllm.protocol.events import ContentEnd, ContentStart, Delta, Event, StepEnd, StepStart, UsageUpdate
+from rxllm.protocol.events import (
+    ContentEnd,
+    ContentStart,
+    Delta,
+    Event,
+    StepEnd,
+    StepStart,
+    TextDelta,
+    UsageUpdate,
+)
 from rxllm.protocol.messages import Message, Status
-from rxllm.protocol.parts import CUT_OFF, TEXT_PARTS, Part, ToolCall
+from rxllm.protocol.part_facts import Logprob, PartTiming
+from rxllm.protocol.parts import CUT_OFF, TEXT_PARTS, Part, Text, ToolCall
 from rxllm.protocol.usage import Usage
 
 
@@ -23,6 +33,7 @@ class Draft:
         self._start = StepStart()
         self._usage: Usage | None = None
         self._open: dict[int, tuple[ContentStart, list[str]]] = {}
+        self._logprobs: dict[int, list[Logprob]] = {}
         self._closed: dict[int, Part] = {}
 
     def message(self, upto: int | None = None) -> Message:
@@ -32,11 +43,20 @@ class Draft:
         return self._message(parts)
 
     def ending(
-        self, reason: str | None = None, error: ErrorInfo | None = None
+        self,
+        reason: str | None = None,
+        error: ErrorInfo | None = None,
+        timings: Mapping[int, PartTiming] = {},
     ) -> tuple[list[ContentEnd], StepEnd]:
-        """The events that end the step here: as failed if there is an `error`, or else as cancelled."""
+        """The events that end the step here: as failed if there is an `error`, or else as cancelled.
+
+        `timings` are for the parts that this cuts off, by index.
+        """
         self._advance(len(self._events))
-        open = self._open_parts(CUT_OFF)
+        open = {at: replace(part, timing=timings.get(at)) for at, part in self._open_parts(CUT_OFF).items()}
+        for index, logprobs in self._logprobs.items():  # not in `message`, where each call would copy them
+            if isinstance(text := open.get(index), Text):
+                open[index] = replace(text, logprobs=tuple(logprobs))
         status: Status = "failed" if error else "cancelled"
         reason = None if error else reason
         usage = self._usage and replace(self._usage, estimated=True)
@@ -52,6 +72,8 @@ class Draft:
                     kind = event.type.removesuffix(".delta")
                     self._open[event.index] = ContentStart(event.index, kind, call_id), []  # type: ignore[arg-type]
                 self._open[event.index][1].append(event.delta)
+                if type(event) is TextDelta and event.logprobs:
+                    self._logprobs.setdefault(event.index, []).extend(event.logprobs)
             elif isinstance(event, ContentStart):
                 self._open[event.index] = event, []
             elif isinstance(event, ContentEnd):

@@ -10,6 +10,7 @@ from msgspec.structs import force_setattr, replace
 from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.json import dumps
 from rxllm.protocol.messages import Message, Status, WaitReason
+from rxllm.protocol.part_facts import Logprob
 from rxllm.protocol.parts import ContentType, Part, ToolCall, ToolResult
 from rxllm.protocol.showable import Showable
 from rxllm.protocol.transcript import Transcript
@@ -66,6 +67,7 @@ class TextDelta(_Event, frozen=True, gc=False, tag="text.delta"):
     type: ClassVar[Literal["text.delta"]] = "text.delta"
     index: int
     delta: str
+    logprobs: tuple[Logprob, ...] = ()  # of its tokens, if `logprobs=` asked for them
 
 
 class ReasoningDelta(_Event, frozen=True, gc=False, tag="reasoning.delta"):

@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.events import Raw
-from rxllm.protocol.parts import Citation, Part, TextKind, ToolCall
+from rxllm.protocol.part_facts import Citation, Logprob, PartTiming
+from rxllm.protocol.parts import Part, TextKind, ToolCall
 from rxllm.protocol.usage import Usage
 
 
@@ -53,6 +54,15 @@ class Piece(Struct, frozen=True, gc=False):
     key: Hashable = None
 
 
+class ScoredPiece(Piece, frozen=True, gc=False):
+    """Text of the answer, with the tokens that came with it. The text is empty if they came alone.
+
+    It is a type of its own so that a stream without log probabilities pays nothing for them.
+    """
+
+    logprobs: tuple[Logprob, ...] = ()
+
+
 class Annotation(Struct, frozen=True):
     """Facts about a text part. It opens the part if need be. Citations add up; the rest is replaced."""
 
@@ -62,6 +72,8 @@ class Annotation(Struct, frozen=True):
     signature: str | None = None
     encrypted_content: str | None = None
     provider_data: dict[str, Any] | None = None
+    timing: PartTiming | None = None  # from a wire that knows better than the first and last fragments tell
+    logprobs: tuple[Logprob, ...] = ()  # of the whole part
 
 
 class Close(Struct, frozen=True):

@@ -1,46 +1,36 @@
 """What a message is made of.
 
 `provider_data` holds whatever else the wire that wrote a part needs to get back. Other wires ignore it.
+`timing` says when a streamed part arrived. Like any clock reading it differs from run to run, so it is left
+out of equality, hashes and reprs.
 """
 
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from rxllm.protocol.part_facts import Citation as Citation
+from rxllm.protocol.part_facts import Logprob, PartTiming
 
 # Marks the end of a prefix that the provider should cache, for minutes or for an hour.
 CacheMarker = Literal["short", "long"]
 
 
-class _Part(Struct, frozen=True, tag_field="type", omit_defaults=True, repr_omit_defaults=True):
-    pass
+class _Part(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True, repr_omit_defaults=True):
+    timing: PartTiming | None = None  # keyword-only, which makes it the last field of every part
 
+    def __eq__(self, other: Any) -> bool:
+        return astuple(self)[:-1] == astuple(other)[:-1] if type(other) is type(self) else NotImplemented
 
-class Citation(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
-    """A source that a text cites.
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
-    Args:
-        url: Where the source is.
-        title: Its title, or the name of its file.
-        cited_text: The passage of the source that is cited.
-        start: Where the claim begins, as a character offset into the text part that holds the citation.
-        end: Where the claim ends.
-        provider_data: The citation as the provider wrote it, which is what goes back to that provider.
+    def __hash__(self) -> int:
+        return hash(astuple(self)[:-1])
 
-    Example:
-        ```python
-        from rxllm import Citation, Text
-
-        text = Text("High tide is at noon.", (Citation(url="https://example.com/tides", start=16, end=20),))
-        assert [text.text[cited.start : cited.end] for cited in text.citations] == ["noon"]
-        ```
-    """
-
-    url: str | None = None
-    title: str | None = None
-    cited_text: str | None = None
-    start: int | None = None
-    end: int | None = None
-    provider_data: dict[str, Any] | None = None
+    def __repr__(self) -> str:
+        return super(_Part, replace(self, timing=None)).__repr__()
 
 
 class Text(_Part, frozen=True, tag="text"):
@@ -51,6 +41,7 @@ class Text(_Part, frozen=True, tag="text"):
         citations: The sources that the model gave for it.
         provider_data: What the wire that wrote this part needs to get back. Other wires ignore it.
         cache: `"short"` or `"long"` asks the provider to cache the prompt up to and including this part.
+        logprobs: Its tokens and their log probabilities, if `logprobs=` asked for them. They are never sent.
 
     Example:
         ```python
@@ -66,6 +57,7 @@ class Text(_Part, frozen=True, tag="text"):
     citations: tuple[Citation, ...] = ()
     provider_data: dict[str, Any] | None = None
     cache: CacheMarker | None = None
+    logprobs: tuple[Logprob, ...] = ()
 
 
 class Reasoning(_Part, frozen=True, tag="reasoning"):
@@ -151,7 +143,7 @@ class _Attachment(_Part, frozen=True):
         """The size of the bytes stands for them, since they can be megabytes."""
         fields = (
             f"{name}=<{len(value):,} bytes>" if isinstance(value, bytes) else f"{name}={value!r:.200}"
-            for name in self.__struct_fields__
+            for name in self.__struct_fields__[:-1]
             if (value := getattr(self, name)) is not None
         )
         return f"{type(self).__name__}({', '.join(fields)})"

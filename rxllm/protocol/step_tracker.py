@@ -4,7 +4,7 @@ Every stage that has to end a step by itself does so here, which makes such endi
 """
 
 from collections.abc import Callable
-from time import monotonic
+from time import monotonic, time
 
 from msgspec.structs import replace
 
@@ -13,6 +13,7 @@ from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.events import ContentStart, Event, LoopEnd, StepEnd, StepStart, TextDelta, Timings
 from rxllm.protocol.fragments import Identity
 from rxllm.protocol.messages import Status
+from rxllm.protocol.part_facts import PartTiming
 from rxllm.protocol.parts import TEXT_PARTS
 from rxllm.protocol.run_state import last_answer
 
@@ -34,6 +35,7 @@ class StepTracker:
         self._start = StepStart()
         self._started_at = 0.0
         self._first_output_at: float | None = None
+        self._parts_began: dict[int, float] = {}
         self._held: ContentStart | None = None
 
     def feed(self, event: Event) -> None:
@@ -43,12 +45,14 @@ class StepTracker:
             pass
         elif type(event) is ContentStart:
             self._first_output_at = self._first_output_at or monotonic()
+            self._parts_began[event.index] = time()
             # A part with no deltas cannot be closed without its content, so its start waits for its end.
             if event.content_type not in _STREAMED_PARTS:
                 self._held = event
                 return
         elif type(event) is StepStart:
             self.events.clear()
+            self._parts_began.clear()
             self.in_step, self.is_unfinished, self.loop_ended = True, True, False
             self._start, self._started_at, self._first_output_at = event, monotonic(), None
         elif type(event) is StepEnd:
@@ -76,7 +80,9 @@ class StepTracker:
         """Ends the open step, or else adds an empty one: as failed with `error`, or else as cancelled."""
         self._held, was_open = None, self.in_step
         start = self._start if was_open or (self.outcome and self.outcome.retrying) else StepStart()
-        part_ends, end = Draft([start, *self.events]).ending(reason, error)
+        began, now = self._parts_began if self._is_live else {}, time()
+        cut_off = {index: PartTiming(at, now) for index, at in began.items()}
+        part_ends, end = Draft([start, *self.events]).ending(reason, error, cut_off)
         if identity := self.identity:
             ids = {"wire": identity.wire, "response_model": identity.model, "response_id": identity.id}
             end = replace(end, message=replace(end.message, **ids))

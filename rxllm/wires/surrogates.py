@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
-from rxllm.protocol.fragments import CallFragment, Close, End, Finish, Fragment, Piece
+from rxllm.protocol.fragments import CallFragment, Close, End, Finish, Fragment, Piece, ScoredPiece
 from rxllm.protocol.json import well_formed
 
 
@@ -18,8 +18,8 @@ class SurrogateMender:
         mended: list[Fragment] = []
         for item in fragments:
             if isinstance(item, Piece):
-                text = self._joined((item.kind, item.key), item.text, replace(item, text="\ufffd"))
-                mended += [replace(item, text=text)] if text else []
+                text = self._joined((item.kind, item.key), item.text, Piece(item.kind, "\ufffd", item.key))
+                mended += [replace(item, text=text)] if text or type(item) is ScoredPiece else []
             elif isinstance(item, CallFragment):
                 text = self._joined(item.index, item.arguments, CallFragment(item.index, "\ufffd"))
                 mended.append(well_formed(replace(item, arguments=text)))

@@ -11,12 +11,14 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
+from rxllm.parsing.logprobs import find_tokens
 from rxllm.parsing.machine import Machine
 from rxllm.protocol.errors import TRUNCATED, ErrorInfo, MisuseError
 from rxllm.protocol.events import Raw
-from rxllm.protocol.fragments import End, Finish, Fragment, Frame, Identity
+from rxllm.protocol.fragments import CallFragment, End, Finish, Fragment, Frame, Identity, Piece, ScoredPiece
 from rxllm.protocol.json import JsonError, check_depth, loads, split_objects
 from rxllm.protocol.limits import DEFAULT_LIMITS
+from rxllm.protocol.part_facts import Logprob
 from rxllm.wires.errors import classify, excerpt, is_error
 from rxllm.wires.surrogates import SurrogateMender
 
@@ -101,6 +103,21 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
         self.identified = True
         model, id = (name if name and isinstance(name, str) else None for name in (model, id))
         self.put(Identity(self.wire, model, id))
+
+    def score(self, logprobs: tuple[Logprob, ...]) -> None:
+        """Gives these tokens to the text that this event has put. Call it once that text is put."""
+        if not logprobs:
+            return
+        out = self._out
+        texts = [(at, each) for at, each in enumerate(out) if type(each) is Piece and each.kind == "text"]
+        if not texts:
+            # The tokens of reasoning and of calls are not kept. Others may belong to later text.
+            if not out or not isinstance(out[-1], Piece | CallFragment):
+                self.put(ScoredPiece("text", "", None, logprobs))
+            return
+        for at, piece in texts:
+            tokens = logprobs if len(texts) == 1 else find_tokens(piece.text, logprobs)
+            out[at] = ScoredPiece("text", piece.text, piece.key, tokens)
 
     def finish(self, provider_reason: str | None, reason: str | None = None) -> None:
         """The provider's finish signal. From here on, a cut connection loses no output."""

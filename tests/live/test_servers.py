@@ -126,3 +126,15 @@ def test_a_loop_compacts_after_a_real_overflow(llama_url):
 def test_an_overflow(model):
     end = result(ask(model, "word " * 3000))
     assert (end.error.kind, end.error.retryable) == ("context-overflow", False)
+
+
+def test_logprobs(model):
+    events = collect(ask(model, "What is the capital of France?", logprobs=2, max_tokens=16))
+    assert events[-1].error is None
+    text = events[-1].message.content[-1]
+    if model.wire in ("openai-responses", "anthropic"):  # llama.cpp has none on these
+        assert text.text and not text.logprobs
+        return
+    assert "".join(each.token for each in text.logprobs) == text.text
+    assert sum((event.logprobs for event in of_type(events, "text.delta")), ()) == text.logprobs
+    assert all(len(each.top_logprobs) == 2 and each.logprob <= 0 for each in text.logprobs)

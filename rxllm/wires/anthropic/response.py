@@ -1,5 +1,6 @@
 """Reads Messages API events. A block that is not text, thinking or a client's tool call is kept whole."""
 
+from time import time
 from typing import Any, ClassVar
 
 import msgspec
@@ -9,6 +10,7 @@ from rxllm.protocol.arguments import read_call
 from rxllm.protocol.errors import ErrorInfo, ErrorKind
 from rxllm.protocol.fragments import Annotation, CallFragment, Close, Frame, Piece, UsageReport, WholePart
 from rxllm.protocol.json import dumps
+from rxllm.protocol.part_facts import PartTiming
 from rxllm.protocol.parts import Citation, ProviderPart
 from rxllm.wires.anthropic.usage import read_usage
 from rxllm.wires.errors import is_error
@@ -46,7 +48,7 @@ class MessagesTranslator(Translator[_Event]):
 
     def __init__(self, *options: Any) -> None:
         super().__init__(*options)
-        self._kept: dict[int, tuple[dict[str, Any], list[str]]] = {}
+        self._kept: dict[int, tuple[dict[str, Any], list[str], float]] = {}
         self._id: str | None = None
         self._has_blocks = self._ran_code = False
         self._calls: dict[int, str | None] = {}  # the ids of those that are open
@@ -146,11 +148,11 @@ class MessagesTranslator(Translator[_Event]):
                     )
                 )
             case _:
-                self._kept[index] = block, []
+                self._kept[index] = block, [], time()
 
     def _extend_block(self, index: int, delta: dict[str, Any]) -> None:
         if index in self._kept:
-            block, input = self._kept[index]
+            block, input, _ = self._kept[index]
             for name, value in delta.items():
                 if name == "partial_json":
                     input.append(value)
@@ -167,14 +169,13 @@ class MessagesTranslator(Translator[_Event]):
             del self._calls[index]
             self.put(CallFragment(index, closes=True))
         elif index in self._kept:
-            block, input = self._kept.pop(index)
+            block, input, began = self._kept.pop(index)
             if text := "".join(input):
                 arguments = read_call("", "", text).arguments
                 block["input"] = text if arguments is None else arguments
             kind = str(block.get("type"))
-            self.put(
-                WholePart(ProviderPart(kind, block, block.get("name") if kind.endswith("tool_use") else None))
-            )
+            tool = block.get("name") if kind.endswith("tool_use") else None
+            self.put(WholePart(ProviderPart(kind, block, tool, timing=PartTiming(began, time()))))
         else:
             self._signatures.pop(index, None)
             self.put(Close(index))

@@ -19,6 +19,7 @@ from rxllm.protocol.fragments import (
 from rxllm.protocol.parts import Citation, ProviderPart
 from rxllm.protocol.usage import Usage
 from rxllm.wires.errors import is_error
+from rxllm.wires.logprobs import read_cohere
 from rxllm.wires.translator import Translator
 
 
@@ -53,6 +54,7 @@ class _Event(Struct, gc=False):
     type: str | None = None
     index: int = 0
     delta: _Delta | None = None
+    logprobs: Any = None
 
 
 class CohereTranslator(Translator[_Event]):
@@ -77,7 +79,8 @@ class CohereTranslator(Translator[_Event]):
         kind, index = payload.type or frame.event, payload.index
         message = payload.delta and payload.delta.message
         if kind == "content-delta" and message and type(message.content) is _Content:
-            return self._read_content(message.content, index)
+            self._read_content(message.content, index)
+            return self.score(read_cohere(payload.logprobs)) if payload.logprobs else None
         if kind == "tool-call-delta" and message and type(message.tool_calls) is _Call:
             return self._read_call(message.tool_calls, index)
         match kind:
@@ -98,6 +101,7 @@ class CohereTranslator(Translator[_Event]):
     def translate_body(self, document: Any) -> None:
         self.identify(None, document.get("id"))
         self._read_message(msgspec.convert(document["message"], _Message), 0)
+        self.score(read_cohere(document.get("logprobs")))
         self._read_ending(document)
 
     def knows(self, document: Any) -> bool:

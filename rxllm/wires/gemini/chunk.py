@@ -47,6 +47,7 @@ class Candidate(_Camel):
     grounding_metadata: dict[str, Any] | None = None
     citation_metadata: dict[str, Any] | None = None
     url_context_metadata: dict[str, Any] | None = None
+    logprobs_result: Any = None
 
 
 class PromptFeedback(_Camel):

@@ -27,6 +27,7 @@ from rxllm.wires.gemini.billing import may_have_details, with_details
 from rxllm.wires.gemini.chunk import Candidate, Chunk, Counts, FunctionCall, Part
 from rxllm.wires.gemini.grounding import Grounding
 from rxllm.wires.gemini.partial_args import ArgumentWriter
+from rxllm.wires.logprobs import read_gemini
 from rxllm.wires.request import present
 from rxllm.wires.translator import Translator
 
@@ -144,6 +145,8 @@ class GeminiTranslator(Translator[Chunk]):
             else:
                 originals = originals or _parts_of(self.parsed(frame))
                 self._read_other(part, originals[at])
+        if candidate.logprobs_result:
+            self.score(read_gemini(candidate.logprobs_result))
         return self._finish(reason, candidate.finish_message) if reason else None
 
     def _read_text(self, part: Part) -> None:

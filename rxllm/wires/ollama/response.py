@@ -10,6 +10,7 @@ from rxllm.protocol.fragments import CallFragment, Frame, Piece, UsageReport
 from rxllm.protocol.json import dumps
 from rxllm.protocol.usage import Usage
 from rxllm.wires.errors import is_error
+from rxllm.wires.logprobs import read_list
 from rxllm.wires.translator import Translator
 
 
@@ -33,6 +34,7 @@ class _Line(Struct, gc=False):
     message: _Message | None = None
     done: bool | None = None
     error: Any = None
+    logprobs: Any = None
 
 
 class _Ending(Struct):
@@ -60,6 +62,8 @@ class OllamaTranslator(Translator[_Line]):
                 self.put(Piece("text", message.content))
             for call in message.tool_calls or ():
                 self._read_call(call)
+            if payload.logprobs:
+                self.score(read_list(payload.logprobs))
         if payload.error or (message is None and is_error(self.parsed(frame))):
             self.fail(self.parsed(frame))
         elif payload.done:

@@ -40,6 +40,15 @@ class Choice(Struct, gc=False):
     index: int | None = None
     finish_reason: str | None = None
     error: Any = None  # OpenRouter
+    logprobs: Any = None
+    top_logprobs: Any = None  # Together
+
+
+class _NoLogprobs(Struct, gc=False, forbid_unknown_fields=True):
+    """Snowflake sends this in place of null."""
+
+    content: tuple[()] | None = None
+    refusal: tuple[()] | None = None
 
 
 class Chunk(Struct, gc=False):
@@ -66,7 +75,7 @@ _UsualDelta = _only(
     reasoning=str | None,
     tool_calls=tuple[_MoreArguments] | None,
 )
-_UsualChoice: Any = _only(Choice, delta=_UsualDelta)
+_UsualChoice: Any = _only(Choice, delta=_UsualDelta, logprobs=_NoLogprobs | None)
 # Nearly every chunk holds more text, reasoning or arguments, and nothing else. This decoder raises
 # `ValueError` for any other chunk, so the checks for all the rare fields are made in C.
 decode_usual_chunk: Callable[[str], Any] = Decoder(_only(Chunk, choices=tuple[_UsualChoice])).decode

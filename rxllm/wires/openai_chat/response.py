@@ -9,6 +9,7 @@ from rxllm.protocol.json import check_depth, dumps
 from rxllm.protocol.parts import Citation, ProviderPart
 from rxllm.wires.billing import service_tier
 from rxllm.wires.errors import is_error
+from rxllm.wires.logprobs import read_choice
 from rxllm.wires.openai_chat.audio import Audio
 from rxllm.wires.openai_chat.blocks import read_blocks
 from rxllm.wires.openai_chat.chunk import Call, Choice, Chunk, Delta, decode_usual_chunk
@@ -84,6 +85,8 @@ class ChatTranslator(Translator[Chunk]):
                 self._read_delta(delta)
             if choice.finish_reason or delta is None or choice.error:
                 self._read_ending(self.parsed(frame), choice)
+            elif choice.logprobs is not None:
+                self._read_logprobs(choice)
         if payload.usage or payload.x_groq or payload.error or payload.choices is None:
             self._read_envelope(payload, frame)
 
@@ -173,6 +176,9 @@ class ChatTranslator(Translator[Chunk]):
         if delta.audio:
             self._read_audio(delta.audio)
 
+    def _read_logprobs(self, choice: Choice) -> None:
+        self.score(read_choice(choice.logprobs, choice.top_logprobs, choice.delta and choice.delta.content))
+
     def _read_audio(self, piece: dict[str, Any]) -> None:
         self._has_output = True
         self._audio = self._audio or Audio()
@@ -249,6 +255,8 @@ class ChatTranslator(Translator[Chunk]):
             for position, call in enumerate(message.tool_calls or ()):
                 self._read_call(call, position, whole=True)
         self._read_about(chunk)
+        if choice.logprobs is not None:
+            self._read_logprobs(choice)
         if choice.error or (choice.finish_reason or "").lower() in _FAILURES:
             stated = fields.get("error") or chunk.get("error")
             self.fail(stated or f"The provider ended the answer with {choice.finish_reason!r}.")

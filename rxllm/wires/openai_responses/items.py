@@ -7,13 +7,16 @@ in the final response. Servers leave out any of them, so each telling adds only 
 from base64 import b64decode
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from time import time
 from typing import Any
 
 from rxllm.protocol.arguments import read_call
 from rxllm.protocol.fragments import Annotation, CallFragment, Close, Fragment, Piece, WholePart
 from rxllm.protocol.json import dumps, well_formed
 from rxllm.protocol.loose_input import image_from_url
-from rxllm.protocol.parts import Citation, Image, ProviderPart, Reasoning, TextKind
+from rxllm.protocol.part_facts import Citation, PartTiming
+from rxllm.protocol.parts import Image, ProviderPart, Reasoning, TextKind
+from rxllm.wires.logprobs import read_list
 from rxllm.wires.openai_responses.tools import server_tool_name
 
 Json = dict[str, Any]
@@ -35,6 +38,7 @@ class Item:
         self.put, self.key, self.fields = put, key, fields
         self.type: str = fields["type"]
         self.done = False
+        self.announced_at = time()  # hidden reasoning and a server's tool take their time before any output
 
     def begin(self) -> None:
         """`fields` are those of `output_item.added`."""
@@ -59,7 +63,8 @@ class Item:
         elif self.type == "code_interpreter_call":
             outputs = fields.get("outputs") or ()
             images = [image_from_url(each["url"]) for each in outputs if each.get("type") == "image"]
-        self.put(WholePart(ProviderPart(self.type, fields, server_tool_name(fields))))
+        timing = PartTiming(self.announced_at, time())
+        self.put(WholePart(ProviderPart(self.type, fields, server_tool_name(fields), timing=timing)))
         for image in images:
             self.put(WholePart(image))
 
@@ -119,6 +124,13 @@ class TextPart:
     key: Hashable
     pieces: list[str] = field(default_factory=list)
     annotations: list[Json] = field(default_factory=list)
+    logprobs: Any = ()  # as the latest telling of the whole part gave them
+    began: float = 0
+
+    def add(self, text: str, put: Put) -> None:
+        if text:
+            self.pieces.append(text)
+            put(Piece(self.kind, text, self.key))
 
 
 class TextItem(Item):
@@ -130,7 +142,7 @@ class TextItem(Item):
 
     def part(self, type: str, index: int) -> TextPart:
         if (type, index) not in self._parts:
-            self._parts[type, index] = TextPart(type, TEXT_KINDS[type], (self.key, type, index))
+            self._parts[type, index] = TextPart(type, TEXT_KINDS[type], (self.key, type, index), began=time())
         return self._parts[type, index]
 
     def began(self, whole: str) -> bool:
@@ -143,7 +155,13 @@ class TextItem(Item):
             return
         part = self.part(type, index)
         if whole.startswith(streamed := "".join(part.pieces)):
-            self._add(part, whole[len(streamed) :])
+            part.add(whole[len(streamed) :], self.put)
+
+    def note_logprobs(self, type: str, index: int, whole: Json) -> None:
+        """Keeps the tokens of a whole part, if its text is the one that was shown."""
+        part = self._parts.get((type, index))
+        if part and whole.get("logprobs") and text_of(whole) == "".join(part.pieces):
+            part.logprobs = whole["logprobs"]
 
     def complete(self, fields: Json) -> None:
         if not self.done:
@@ -172,9 +190,10 @@ class TextItem(Item):
             known = len(streamed)
             for index, text in texts.items():
                 if len(text) > known:
-                    self._add(self.part(type, index), text[known:])
+                    self.part(type, index).add(text[known:], self.put)
                 known = max(known - len(text), 0)
         for index, part in parts.items():
+            self.note_logprobs(type, index, part)
             if part.get("annotations"):
                 self.part(type, index).annotations = part["annotations"]
 
@@ -185,18 +204,15 @@ class TextItem(Item):
     def _text(self, type: str) -> str:
         return "".join(["".join(part.pieces) for part in self._parts.values() if part.type == type])
 
-    def _add(self, part: TextPart, text: str) -> None:
-        if text:
-            part.pieces.append(text)
-            self.put(Piece(part.kind, text, part.key))
-
     def _close(self) -> None:
         parts = [part for part in self._parts.values() if part.pieces or part.annotations]
         labels = _picked(self.fields, "id", "phase", "format", "signature") or {}
         encrypted = self.fields.get("encrypted_content")
         if self.type == "reasoning" and not parts and (labels or encrypted):
             parts = [self.part("summary_text", 0)]
-        for part in parts:
+        # The parts share out the item's time, so that their durations add up to it.
+        times = [self.announced_at, *(part.began for part in parts[1:]), time()]
+        for at, part in enumerate(parts):
             self.put(
                 Annotation(
                     part.kind,
@@ -204,6 +220,8 @@ class TextItem(Item):
                     citations=tuple(map(_citation, part.annotations)),
                     encrypted_content=encrypted if part is parts[-1] else None,
                     provider_data=labels | ({"type": part.type} if part.type == "reasoning_text" else {}),
+                    timing=PartTiming(times[at], times[at + 1]),
+                    logprobs=read_list(part.logprobs) if part.logprobs else (),
                 )
             )
             self.put(Close(part.key))

@@ -8,6 +8,7 @@ from msgspec import Struct
 from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.fragments import End, Finish, Frame, Piece, UsageReport
 from rxllm.wires.errors import classify, is_error
+from rxllm.wires.logprobs import read_list
 from rxllm.wires.openai_responses.items import (
     TEXT_KINDS,
     CallItem,
@@ -44,6 +45,8 @@ class _Event(Struct, gc=False):
     item_id: str | None = None
     content_index: int | None = None
     summary_index: int | None = None
+    # Not `Any`, with which the empty list in each of OpenAI's deltas would be a new object.
+    logprobs: tuple[Any, ...] | dict[str, Any] | float | None = None
 
     @property
     def part_index(self) -> int:
@@ -70,6 +73,9 @@ class ResponsesTranslator(Translator[_Event]):
             self._target = self._read(payload, payload.type or frame.event, frame)
             if self._target is None:
                 return
+            if payload.logprobs and type(self._target) is TextPart:
+                self._target.add(delta or "", self.put)
+                return self.score(read_list(payload.logprobs))
             self._labels = payload if payload.type else None
         target = self._target
         if delta and type(target) is TextPart:
@@ -157,7 +163,9 @@ class ResponsesTranslator(Translator[_Event]):
 
     def _confirm(self, part_type: str, event: _Event, part: Json) -> None:
         if part_type in TEXT_KINDS and (text := text_of(part)):
-            self._text_item(part_type, event, text).confirm(part_type, event.part_index, text)
+            item = self._text_item(part_type, event, text)
+            item.confirm(part_type, event.part_index, text)
+            item.note_logprobs(part_type, event.part_index, part)
 
     def _read_ending(self, response: Json, status: str) -> None:
         if not self._model:  # llama.cpp names it only now
