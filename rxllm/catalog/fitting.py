@@ -21,7 +21,7 @@ from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import CacheMarker
 from rxllm.protocol.reasoning import ReasoningLevel, nearest_level
 from rxllm.protocol.transcript import Transcript
-from rxllm.protocol.transport import Post
+from rxllm.protocol.transport import Method, Post
 from rxllm.tools import output_schema
 from rxllm.wires import Request, get_wire
 from rxllm.wires.memo import HistoryMemo
@@ -68,6 +68,7 @@ async def prepare(
         output=_output(options.get("output")),
         context_window=model.context_window,
         prompt_cache=_prompt_cache(options.get("prompt_cache")),
+        background=bool(options.get("background")),
         refuses_media=tuple(kind for kind in ("image", "file") if kind in (model.refuses or ())),
         dialect=model.dialect,
         memo=memo,
@@ -91,6 +92,12 @@ async def prepare(
     except TypeError as error:
         raise MisuseError(f"The request cannot be written as JSON: {error}") from None
     return Post(joined(endpoint.base_url, encoded.path), headers, body, endpoint.wire)
+
+
+def bodiless_request(endpoint: Endpoint, options: ChatOptions, method: Method, path: str) -> Post:
+    """A request about an earlier response, still without its credential."""
+    headers = _headers({}, lower_case(endpoint.model.headers, options.get("headers") or {}))
+    return Post(joined(endpoint.base_url, path), headers, b"", endpoint.wire, method)
 
 
 def _check_one_choice(patch: Mapping[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """The options of one request, which `sources.chat`, `pipelines.complete` and `pipelines.loop` all take."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
@@ -38,6 +38,7 @@ class ChatOptions(TypedDict, total=False):
     logprobs: bool | int | None
     reasoning: ReasoningLevel | None
     prompt_cache: bool | Literal["short", "long"]
+    background: bool | Callable[[str], object]  # a function is given the id; see docs/background.md
     headers: Mapping[str, str]
     provider_options: Mapping[str, Any]
     models: Models

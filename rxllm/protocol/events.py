@@ -137,6 +137,7 @@ class StepEnd(_Event, Showable, frozen=True, tag="step.end"):
     sent: bool = True  # false if the step ended before its request went out, and so cost nothing
     retry_in: float | None = None  # seconds until that other step
     compacted: Transcript | None = None  # on the step that finishes a compaction: the shorter conversation
+    deferred: bool = False  # the provider took it on as a background response, so a retry would pay twice
 
     def __post_init__(self) -> None:
         # Whoever saves the message keeps its error, and whoever hides the error hides both copies.

@@ -6,21 +6,26 @@ that callback returns False, and is aborted by `close`. A reply that can only be
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar, cast
+from typing import Literal, Protocol, TypeVar, cast
 
 from rxllm.protocol.events import StepEnd
 
+Method = Literal["GET", "POST"]
 Receive = Callable[[bytes], bool]  # takes the next bytes of a body, and returns whether it wants more now
 
 
 @dataclass(frozen=True, slots=True)
 class Post:
-    """An HTTP POST. The names of `headers` are in lower case."""
+    """An HTTP request, which is a POST unless it reads a background response.
+
+    The names of `headers` are in lower case.
+    """
 
     url: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
     body: bytes = field(repr=False)
     wire: str
+    method: Method = "POST"
 
 
 class _Response(Protocol):

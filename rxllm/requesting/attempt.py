@@ -48,12 +48,14 @@ class ChatRequest:
     transcript: Transcript
     options: ChatOptions
     will_ask_again: bool = False  # if the answer does not fit `output=`
+    response_id: str | None = None  # of a background response to follow, in place of asking
 
 
 class Attempt:
     """The `Call` that asks a model."""
 
     writes_files = False
+    default_timeouts = DEFAULT_TIMEOUTS
 
     def __init__(self, request: ChatRequest) -> None:
         self._request, self._options = request, request.options
@@ -155,16 +157,24 @@ class Attempt:
         )
 
     async def _send_with_credential(self, post: Post) -> PushingReply:
-        endpoint, own = self._endpoint, self._endpoint.model.transport
-        if own is None:
-            post, self._keys = await authorized(post, endpoint)
-        elif not is_offline(own):  # the user's transport may need neither a key nor a URL
-            post, self._keys = await authorized(post, replace_field(endpoint, problem=None))
+        post = await self._with_credential(post)
         # Only the network is known to be sending from the start. Any other transport may yet refuse.
-        self._sent, self._began = own is None, monotonic()
-        reply = await (own or self._network())(post)
+        self._sent, self._began = self._endpoint.model.transport is None, monotonic()
+        reply = await self._open(post)
         self._sent = True
-        return pushing(reply)
+        return reply
+
+    async def _with_credential(self, post: Post) -> Post:
+        endpoint, own = self._endpoint, self._endpoint.model.transport
+        if own and is_offline(own):
+            return post
+        # The user's transport may need neither a key nor a URL.
+        post, keys = await authorized(post, replace_field(endpoint, problem=None) if own else endpoint)
+        self._keys += [key for key in keys if key not in self._keys]
+        return post
+
+    async def _open(self, post: Post) -> PushingReply:
+        return pushing(await (self._endpoint.model.transport or self._network())(post))
 
     def _network(self) -> Transport:
         connect = (self._options.get("timeouts") or DEFAULT_TIMEOUTS).connect

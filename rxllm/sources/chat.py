@@ -6,17 +6,17 @@ from rxllm.catalog.models import default_models
 from rxllm.catalog.options import ChatOptions, check_paths, unknown_option
 from rxllm.operators.output_retries import retrying_output
 from rxllm.operators.retry import retry_before_output
-from rxllm.operators.timeout import timeout
 from rxllm.protocol.errors import MisuseError, unknown_name
 from rxllm.protocol.events import Event
-from rxllm.protocol.limits import DEFAULT_LIMITS, Limits, Timeouts
+from rxllm.protocol.limits import Limits, Timeouts
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import Text
 from rxllm.protocol.reasoning import LEVELS
 from rxllm.protocol.transcript import Input, Transcript, normalize
-from rxllm.requesting.attempt import DEFAULT_TIMEOUTS, Attempt, ChatRequest
+from rxllm.requesting.attempt import ChatRequest
+from rxllm.requesting.background import runs_in_background
 from rxllm.requesting.model_function import ModelFunction, ModelLike, answer_of
-from rxllm.requesting.step import Step
+from rxllm.requesting.timed import timed_attempt, within
 from rxllm.runtime.flow import Flow, RequestOptions
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Deferred, Stream
@@ -26,7 +26,7 @@ from rxllm.wires import get_wire
 # Not the connection, the headers or the provider's own fields: those could send a key somewhere else.
 CHAT_SPEC_OPTIONS = (
     *("system", "tools", "tool_choice", "output", "output_retries", "reasoning", "prompt_cache"),
-    *("max_tokens", "temperature", "top_p", "top_k", "seed", "stop", "logprobs"),
+    *("max_tokens", "temperature", "top_p", "top_k", "seed", "stop", "logprobs", "background"),
     *("max_retries", "timeouts", "limits", "include_raw", "record", "cache"),
 )
 
@@ -51,13 +51,11 @@ def chat(model: ModelLike, input: Input, **options: Unpack[ChatOptions]) -> Stre
         assert message.text == "Hi!"
         ```
     """
-    _check(options)
+    check_options(options)
     if tools := options.get("tools"):
         options["tools"] = as_tools(tools)
     if not callable(model):
-        model = (options.get("models") or default_models).get(model)
-        if model.wire:
-            get_wire(model.wire)
+        model = checked_model(model, options)
     return Deferred(partial(_answer, model, with_system(input, options.get("system")), options))
 
 
@@ -76,14 +74,11 @@ def _answer(model: Model | ModelFunction, transcript: Transcript, options: Any, 
 def _attempts(
     model: Model | ModelFunction, options: Any, flow: Flow, transcript: Transcript, will_ask_again: bool
 ) -> Stream[Event]:
-    limits = options.get("timeouts") or DEFAULT_TIMEOUTS
-    watch = timeout(first_output=limits.first_output, silence=limits.silence, total=limits.total)
     if callable(model):
         answer = answer_of(model, transcript, options)
-        return watch(answer) if options.get("timeouts") else answer
+        return within(options["timeouts"])(answer) if options.get("timeouts") else answer
     request = ChatRequest(options.get("models") or default_models, model, transcript, options, will_ask_again)
-    sizes, raw = options.get("limits") or DEFAULT_LIMITS, options.get("include_raw", False)
-    attempt = watch(Stream(lambda: Step(Attempt(request), sizes, raw)))
+    attempt = timed_attempt(request)
     # Under `ops.retry` there are no retries here, since the two would multiply.
     max_retries = 0 if flow.downstream.retried else options.get("max_retries", 2)
     return retry_before_output(attempt, max_retries) if max_retries else attempt
@@ -99,7 +94,19 @@ def with_system(input: Input, system: str | None) -> Transcript:
     return Transcript((first, *(messages[1:] if replaces else messages)))
 
 
-def _check(options: ChatOptions) -> None:
+def checked_model(model: str | Model, options: ChatOptions) -> Model:
+    """The model to ask. Raises `MisuseError` if it is unknown, or cannot run in the background as asked."""
+    models = options.get("models") or default_models
+    found = models.find(model)
+    if found.wire:
+        get_wire(found.wire)
+    if options.get("background"):
+        runs_in_background(models.resolve(found))
+    return found
+
+
+def check_options(options: ChatOptions) -> None:
+    """Raises `MisuseError` for an option that does not exist, or whose value cannot work."""
     for name in options.keys() - ChatOptions.__annotations__.keys():
         raise unknown_option(name, ChatOptions.__annotations__)
     for name, kind in (("timeouts", Timeouts), ("limits", Limits)):
@@ -110,6 +117,9 @@ def _check(options: ChatOptions) -> None:
     retries = options.get("output_retries", 0)
     if type(retries) is not int or retries < 0:
         raise MisuseError(f"output_retries is a whole number from 0 up, not {retries!r}.")
+    background = options.get("background")
+    if not (background is None or isinstance(background, bool) or callable(background)):
+        raise MisuseError(f"background= is True, or a function that takes the id, not {background!r}.")
     check_paths(options)
     client = options.get("client")
     if client is not None and not hasattr(client, "aclose"):

@@ -23,7 +23,7 @@ async def send_with_client(client: Any, connect_timeout: float, post: Post) -> P
         timeouts = {"connect": connect_timeout, "read": None, "write": None, "pool": None}
     headers = {**post.headers, "accept-encoding": ACCEPT_ENCODING}
     request = client.build_request(
-        "POST", post.url, content=post.body, headers=headers, extensions={"timeout": timeouts}
+        post.method, post.url, content=post.body, headers=headers, extensions={"timeout": timeouts}
     )
     response = await run_on(home, client.send(request, stream=True, follow_redirects=False))
     if response.is_stream_consumed:  # by an event hook or a mock, and so it has been decompressed

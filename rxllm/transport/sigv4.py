@@ -41,7 +41,7 @@ def _sign(post: Post) -> tuple[Post, list[str]]:
     covered = {
         name: value for name, value in post.headers.items() if name.startswith(("x-amz", "content-type"))
     }
-    request = AWSRequest("POST", post.url, covered, post.body)
+    request = AWSRequest(post.method, post.url, covered, post.body)
     SigV4Auth(credentials, "bedrock", region).add_auth(request)
     headers = {**post.headers, **{name.lower(): value for name, value in request.headers.items()}}
     return replace(post, headers=headers), list(filter(None, [credentials.token, credentials.secret_key]))

@@ -45,6 +45,7 @@ class Request(Struct, frozen=True, kw_only=True):
         reasoning: How hard the model should think.
         reasoning_budget: The same level in tokens, for APIs that take a budget.
         prompt_cache: For how long the provider should cache the prompt.
+        background: Whether the provider should go on if the connection drops.
         refuses_prefill: Whether the conversation must not end in an assistant's turn.
         refuses_media: Which of "image" and "file" the model cannot read. Files of text are always read.
         dialect: How the server departs from its wire. `flags` reads it.
@@ -79,6 +80,7 @@ class Request(Struct, frozen=True, kw_only=True):
     reasoning: ReasoningLevel | None = None
     reasoning_budget: int | None = None
     prompt_cache: CacheMarker | None = None
+    background: bool = False
     refuses_prefill: bool = False
     refuses_media: tuple[str, ...] = ()
     dialect: Mapping[str, Any] = {}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from rxllm.parsing.machine import Framer
 from rxllm.parsing.sse import SseFramer
+from rxllm.wires.deferral import Deferral
 from rxllm.wires.request import HttpRequest, Request
 from rxllm.wires.translator import AnyTranslator
 
@@ -21,6 +22,7 @@ class Wire:
         framer: Cuts the response into events. It is given the size limit of one.
         key_header: The header for the key. Only "authorization" gets "Bearer " before it.
         signature: Recognises this wire in a captured response.
+        deferral: How to follow a response that runs in the background, if the API has those.
 
     Example:
         ```python
@@ -39,3 +41,4 @@ class Wire:
     framer: Callable[[int], Framer] = SseFramer
     key_header: str = "authorization"
     signature: re.Pattern[bytes] | None = None
+    deferral: Deferral | None = None

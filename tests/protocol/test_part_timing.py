@@ -2,16 +2,27 @@ import pytest
 import reactivex as rx
 from msgspec.structs import replace
 
-from rxllm import ContentEnd, Message, PartTiming, Reasoning, Text, ToolCall, Transcript, pipelines
+from rxllm import (
+    ContentEnd,
+    Message,
+    PartTiming,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolSpec,
+    Transcript,
+    pipelines,
+    sources,
+)
 from rxllm import operators as ops
 from rxllm.protocol.events import ContentStart, StepStart
 from rxllm.protocol.step_tracker import StepTracker
 from rxllm.protocol.tokens import fingerprint
 from tests.support.bodies import DONE, call, chunk, sse
-from tests.support.streams import collect, of_type
+from tests.support.streams import collect, model_answering, of_type
 
 _CLOCK_READERS = (
-    *("parsing.builder", "parsing.open_text", "protocol.step_tracker", "operators.think_tags"),
+    *("parsing.builder", "parsing.open_text", "protocol.step_tracker", "operators.rewriting"),
     *("wires.openai_responses.items", "wires.anthropic.response"),
 )
 
@@ -67,7 +78,25 @@ def test_each_part_says_when_it_began_and_ended(spans, operators):
 
 def test_parts_that_are_split_out_have_times_of_their_own(spans):
     reads = {1: chunk(content="<think>"), 2: chunk(content="Hm."), 5: chunk(content="</think>Noon."), 6: DONE}
-    assert spans(reads, ops.split_think_tags()) == [("reasoning", 1, 5), ("text", 5, 6)]
+    assert spans(reads, ops.split_think_tags()) == [("reasoning", 2, 5), ("text", 5, 6)]
+
+
+def test_a_call_that_was_written_as_text(spans):
+    written = '<tool_call>{"name": "tide", "arguments": {}}</tool_call>'
+    reads = {1: chunk(content="Looking."), 3: chunk(content=written), 4: chunk(content="Done."), 6: DONE}
+    parsing = ops.parse_tool_calls(tools=[ToolSpec("tide", "", {"type": "object"})])
+    assert spans(reads, parsing) == [("text", 1, 3), ("tool-call", 3, 3), ("text", 4, 6)]
+
+
+def test_a_continued_text_spans_all_its_requests(clock):
+    def reads():
+        for clock[0], read in {1: chunk(content="High"), 2: chunk("length") + DONE}.items():
+            yield read
+        for clock[0], read in {5: chunk(content=" tide."), 7: chunk("stop") + DONE}.items():
+            yield read
+
+    end = collect(sources.chat(model_answering(reads()), "Tide?").pipe(ops.continue_on_length()))[-1]
+    assert [part.timing for part in end.message.content] == [PartTiming(1, 7)]
 
 
 def test_a_part_that_is_cut_off_ends_there(spans):

@@ -31,6 +31,7 @@ class Received:
     path: str
     headers: dict
     body: bytes
+    method: str
     sent: int = 0
     hung_up: threading.Event = field(default_factory=threading.Event)  # the connection closed
 
@@ -103,7 +104,7 @@ class Server:
         first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
         headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
         body = await reader.readexactly(int(headers.get("content-length", 0)))
-        return Received(first.split()[1], headers, body)
+        return Received(first.split()[1], headers, body, first.split()[0])
 
     async def _write(self, answer, request, reader, writer):
         writer.transport.set_write_buffer_limits(1 if self._ssl else 0)  # at 0, TLS would never drain

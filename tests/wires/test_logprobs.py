@@ -15,7 +15,7 @@ from rxllm.wires import Request, get_wire
 from tests.operators.text_streams import through
 from tests.support.bodies import DONE, chunk, sse
 from tests.support.shared import SHARED, load
-from tests.support.streams import collect, decoding, of_type
+from tests.support.streams import collect, decoding, model_answering, of_type
 
 HIGH = Logprob("High", -0.5, (Logprob("High", -0.5), Logprob("Low", -1.5)))
 TIDE = Logprob(" tide", 0.0, (Logprob(" tide", 0.0),))
@@ -82,6 +82,10 @@ def tokens_in(body, wire="openai-chat"):
     assert events[-1].status == "completed"
     (text,) = [part for part in events[-1].message.content if part.type == "text"]
     return [event.logprobs for event in of_type(events, "text.delta")], text.logprobs
+
+
+async def passes(text):
+    return True
 
 
 def spelled(*tokens):
@@ -207,6 +211,7 @@ def test_a_step_that_is_cut_off_keeps_them():
         (ops.split_think_tags(), ["Até", " no", "on", "."]),
         (ops.stop_at("oon"), ["<think>", "Hm", "</think>", "Até"]),
         (ops.redact("noon"), []),
+        (ops.guard(passes), []),
     ],
 )
 def test_text_operators_keep_only_tokens_that_are_still_true(operator, left):
@@ -214,6 +219,12 @@ def test_text_operators_keep_only_tokens_that_are_still_true(operator, left):
     events = through(operator, collect(decoding(chat(*tokens))))
     assert list(events[-1].message.content[-1].logprobs) == spelled(*left)
     assert not any(event.logprobs for event in of_type(events, "text.delta"))
+
+
+def test_a_continued_text_has_the_tokens_of_all_its_requests():
+    reads = iter([scored("High", HIGH, finish="length") + DONE, chat(TIDE)])
+    end = collect(sources.chat(model_answering(reads), "Tide?").pipe(ops.continue_on_length()))[-1]
+    assert end.message.content == (Text("High tide", logprobs=(HIGH, TIDE)),)
 
 
 def test_redact_leaks_nothing_through_alternatives():

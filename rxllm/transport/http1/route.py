@@ -59,9 +59,10 @@ def route_of(post: Post) -> tuple[Route, bytes]:
     if route.server.is_tls or (route.proxy and route.proxy.is_tls):
         route = route._replace(trusted=(variable("SSL_CERT_FILE") or None, variable("SSL_CERT_DIR") or None))
     headers = {**usual, **post.headers, "accept-encoding": ACCEPT_ENCODING}
-    headers["content-length"] = str(len(post.body))
+    if post.method == "POST":
+        headers["content-length"] = str(len(post.body))
     headers.pop("transfer-encoding", None)
-    return route, _head(f"POST {target}", headers)
+    return route, _head(f"{post.method} {target}", headers)
 
 
 def _head(request: str, headers: Mapping[str, str]) -> bytes:

@@ -2,6 +2,7 @@
 
 import re
 
+from rxllm.wires.openai_responses.background import ResponsesDeferral
 from rxllm.wires.openai_responses.request import encode
 from rxllm.wires.openai_responses.response import ResponsesTranslator
 from rxllm.wires.wire import Wire
@@ -10,5 +11,6 @@ WIRE = Wire(
     name="openai-responses",
     encode=encode,
     translator=ResponsesTranslator,
+    deferral=ResponsesDeferral(),
     signature=re.compile(rb'(?m)^event: ?response\.|"type"\s*:\s*"response\.|"object"\s*:\s*"response"'),
 )

@@ -1,4 +1,4 @@
-"""Writes a Responses API request. The server stores nothing, so each request carries the whole history."""
+"""Writes a Responses API request. It carries the whole history, and never refers to a stored response."""
 
 import re
 from functools import partial
@@ -58,7 +58,8 @@ def encode(request: Request) -> HttpRequest:
         instructions=joined(system) or None,
         input=[*earlier, *write(latest)],
         stream=True,
-        store=dialect.store,
+        background=request.background or None,
+        store=request.background or dialect.store,  # OpenAI refuses a background response that is not stored
         include=include,
         top_logprobs=request.logprobs or None,
         tools=list(map(_tool, request.tools)),

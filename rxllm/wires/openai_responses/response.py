@@ -35,7 +35,7 @@ _TEXT_DELTAS = {f"{family}.delta": type for family, type in _PART_TYPES.items()}
 _TEXT_DONE = {f"{family}.done": type for family, type in _PART_TYPES.items()}
 _PART_DONE = {f"response.{name}_part.done" for name in ("content", "reasoning_summary", "reasoning")}
 _ARGUMENTS_DELTA = "response.function_call_arguments.delta"
-_ENDINGS = {f"response.{name}" for name in ("completed", "incomplete", "failed", "cancelled", "done")}
+ENDINGS = {f"response.{name}" for name in ("completed", "incomplete", "failed", "cancelled", "done")}
 
 
 class _Event(Struct, gc=False):
@@ -93,7 +93,7 @@ class ResponsesTranslator(Translator[_Event]):
 
     def knows(self, document: Any) -> bool:
         kind = str(document.get("type")) if isinstance(document, dict) else ""
-        whole = ("response.output_item.", "response.function_call_arguments.", *_ENDINGS)
+        whole = ("response.output_item.", "response.function_call_arguments.", *ENDINGS)
         return kind in _TEXT_DELTAS or kind.startswith(whole)
 
     def fail(self, error: Any) -> None:
@@ -122,7 +122,7 @@ class ResponsesTranslator(Translator[_Event]):
         elif kind in _PART_DONE:
             part = self.parsed(frame).get("part") or {}
             self._confirm(part_type("message", part), event, part)
-        elif kind in _ENDINGS:
+        elif kind in ENDINGS:
             self._read_ending(self.parsed(frame).get("response") or {}, kind.removeprefix("response."))
         else:
             self._read_other(event, kind, frame)
