@@ -65,6 +65,7 @@ class StepBuilder(Machine[Fragment, Event]):
         self._parts: dict[int, Part] = {}
         self._count = 0
         self._texts: dict[Hashable, OpenText] = {}
+        self._last_text: OpenText | None = None  # nearly every piece goes where the last one went
         self._calls: dict[str, int] = {}
         self._calls_began: dict[int, float] = {}
         self._unplaced: list[Logprob] = []  # tokens that came with no text
@@ -79,11 +80,12 @@ class StepBuilder(Machine[Fragment, Event]):
 
     def feed(self, item: Fragment) -> None:
         if type(item) is Piece:
-            open = self._texts.get(item.key)
-            if open is None or open.kind != item.kind:
-                open = self._open_text(item.kind, item.key)
-            open.pieces.append(item.text)
-            self.emit_delta(open.delta(open.index, item.text))
+            open, text = self._last_text, item.text
+            if open is None or open.key != item.key or open.kind != item.kind:
+                open = self._last_text = self._text_for(item)
+            open.pieces.append(text)
+            make, emit = open.delta, self.emit_delta  # Python calls a local faster than an attribute
+            emit(make(open.index, text))
         elif type(item) is CallPiece:
             index = self._calls.get(item.call_id)
             if index is None:
@@ -168,13 +170,13 @@ class StepBuilder(Machine[Fragment, Event]):
 
     def _open_text(self, kind: TextKind, key: Hashable) -> OpenText:
         self._close_text(key)
-        open = self._texts[key] = OpenText(self._next_index(), kind)
+        open = self._texts[key] = OpenText(self._next_index(), kind, key)
         self.emit(ContentStart(open.index, kind))
         return open
 
     def _close_text(self, key: Hashable) -> None:
         if open := self._texts.pop(key, None):
-            unplaced, self._unplaced = self._unplaced, []
+            unplaced, self._unplaced, self._last_text = self._unplaced, [], None
             self._close(open.index, open.finished(unplaced))
 
     def _close(self, index: int, part: Part) -> None:

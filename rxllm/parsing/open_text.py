@@ -1,5 +1,6 @@
 """A text, reasoning or refusal part that is still arriving."""
 
+from collections.abc import Hashable
 from time import time
 
 from rxllm.parsing.logprobs import find_tokens
@@ -14,10 +15,10 @@ _NO_FACTS = Annotation("text")
 class OpenText:
     """The builder appends to `pieces` and `logprobs`, and makes its deltas with `delta`."""
 
-    __slots__ = ("_began", "_citations", "_facts", "delta", "index", "kind", "logprobs", "pieces")
+    __slots__ = ("_began", "_citations", "_facts", "delta", "index", "key", "kind", "logprobs", "pieces")
 
-    def __init__(self, index: int, kind: TextKind) -> None:
-        self.index, self.kind = index, kind
+    def __init__(self, index: int, kind: TextKind, key: Hashable) -> None:
+        self.index, self.kind, self.key = index, kind, key
         self.delta = TEXT_DELTAS[kind]
         self.pieces: list[str] = []
         self.logprobs: list[Logprob] = []
