@@ -35,6 +35,7 @@ from rxllm.protocol.events import (
 )
 from rxllm.protocol.limits import Limits, Timeouts
 from rxllm.protocol.messages import Message
+from rxllm.protocol.part_facts import Logprob, PartTiming
 from rxllm.protocol.parts import (
     Citation,
     File,
@@ -85,6 +86,7 @@ __all__ = [
     "Image",
     "Labelled",
     "Limits",
+    "Logprob",
     "LoopEnd",
     "MemoryStore",
     "Message",
@@ -93,6 +95,7 @@ __all__ = [
     "Models",
     "OutputError",
     "Part",
+    "PartTiming",
     "Progress",
     "ProtocolError",
     "Provider",

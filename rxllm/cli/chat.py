@@ -41,5 +41,5 @@ def _model(options: Namespace) -> Model:
         raise MisuseError(f"{options.key_env} is not set.")
     key = environ[options.key_env] if options.key_env else "" if options.base_url else None
     return replace(
-        default_models.get(options.model), base_url=options.base_url, wire=options.wire, api_key=key
+        default_models.find(options.model), base_url=options.base_url, wire=options.wire, api_key=key
     )

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from rxllm import pipelines, sinks, sources
 from rxllm.protocol.errors import StreamError
@@ -28,7 +29,9 @@ def run(options: Namespace) -> int:
         if not options.message:
             print(escaped_json(dumps(event)))
         elif isinstance(event, StepEnd):
-            print(escaped_json(msgspec.json.format(dumps(event.message))))
+            # The parts' timings would say only how fast the file was read.
+            content = tuple(replace(part, timing=None) for part in event.message.content)
+            print(escaped_json(msgspec.json.format(dumps(replace(event.message, content=content)))))
         if isinstance(event, StepEnd) and event.error:
             raise StreamError(event.error)
     return 0

@@ -6,6 +6,7 @@ from operator import add
 from msgspec.structs import replace
 
 from rxllm.operators.rewriting import Edit, Rewriting, Shown
+from rxllm.parsing.logprobs import tokens_outside
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import (
     TEXT_DELTAS,
@@ -241,8 +242,14 @@ class _Text(Edit):
         assert isinstance(part, Text)
         self.release()
         if self._seam:
-            part = reworded(part, self._shown.text, [Splice(0, self._seam.dropped, len(self._before.text))])
-            part = replace(part, citations=(*self._before.citations, *part.citations))
+            before, dropped, timing = self._before, self._seam.dropped, part.timing
+            tokens = (*before.logprobs, *tokens_outside(part.text, part.logprobs, 0, dropped))
+            part = reworded(part, self._shown.text, [Splice(0, dropped, len(before.text))])
+            if timing and before.timing:
+                timing = replace(timing, began=before.timing.began)
+            part = replace(
+                part, citations=(*before.citations, *part.citations), logprobs=tokens, timing=timing
+            )
         if self._shown.index == len(self._stage.parts) - 1:
             self._stage.last_text = self._shown, part
         else:

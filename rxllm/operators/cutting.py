@@ -139,7 +139,7 @@ class UntilCut(Shown):
             text = self.text
             if isinstance(part, ToolCall):
                 self.stage.cut_calls.add(part.id)
-                part = ToolCall(part.id, part.name, None, text, CUT_OFF)
+                part = ToolCall(part.id, part.name, None, text, CUT_OFF, timing=part.timing)
             elif isinstance(part, Text | Reasoning | Refusal):
                 part = self.as_shown(part, Splice(len(text), len(part.text)))
         self.close(part)

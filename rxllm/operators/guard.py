@@ -3,14 +3,14 @@ from typing import Any, Literal
 from msgspec.structs import replace
 from reactivex import Observable
 
-from rxllm.operators.cutting import Cut, Cutting
+from rxllm.operators.cutting import Cut, Cutting, UntilCut
 from rxllm.operators.judging import Check, Judging, JudgingInput, JudgingPieces, JudgingWholes
 from rxllm.operators.rewriting import Edit, NotOfAPart, Shown
 from rxllm.operators.smoothing import smooth
 from rxllm.protocol.errors import MisuseError, unknown_name
 from rxllm.protocol.events import ContentStart, Event, LoopEnd, Raw, StepStart, ToolEnd, ToolEvent
 from rxllm.protocol.limits import check_seconds
-from rxllm.protocol.parts import Part, ToolResult
+from rxllm.protocol.parts import Part, Text, ToolResult
 from rxllm.protocol.run_state import RunState
 from rxllm.runtime.flow import Flow
 from rxllm.runtime.naming import named
@@ -89,6 +89,9 @@ class _Blocking(Cutting):
         self._run.feed(event)
         self._emit_downstream(event)
 
+    def watch(self, start: ContentStart) -> UntilCut:
+        return _Passed(self, start)
+
     def pass_nested(self, item: ToolEvent) -> None:
         self._sub_agents.add(item.call_id)
         self.lane(item).on_next(item.event)
@@ -113,6 +116,13 @@ class _Blocking(Cutting):
                 event, reason=self.cut.reason, detail=None, transcript=whole, compacted=compacted, pending=()
             )
         return super().rewrite(event)
+
+
+class _Passed(UntilCut):
+    """A part without its log probabilities, whose alternatives are text that was never judged."""
+
+    def close(self, part: Part) -> None:
+        super().close(replace(part, logprobs=()) if isinstance(part, Text) else part)
 
 
 class _Withheld(Edit):

@@ -157,6 +157,8 @@ class _Retry(_Repeating):
     def next_attempt(self, end: StepEnd, error: ErrorInfo) -> tuple[Staged[Event], float] | None:
         if self.source is None or self.repeats >= self._max_retries or not self.covers(end, error):
             return None
+        if end.deferred:
+            return None
         backoff = self._delay * 2.0 ** min(self.repeats, 32) * uniform(0.5, 1)
         return self.source, min(backoff if error.retry_after is None else error.retry_after, self._max_delay)
 

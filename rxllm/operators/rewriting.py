@@ -5,6 +5,7 @@ result: it numbers the parts, and builds the step's message, and its copy in lat
 """
 
 from collections.abc import Iterator
+from time import time
 from typing import Any
 
 from msgspec.structs import replace
@@ -32,7 +33,8 @@ from rxllm.protocol.events import (
     UserInput,
 )
 from rxllm.protocol.messages import Message
-from rxllm.protocol.parts import Part, ToolCall
+from rxllm.protocol.part_facts import PartTiming
+from rxllm.protocol.parts import Part, Text, ToolCall
 from rxllm.protocol.tokens import fingerprint
 from rxllm.protocol.transcript import Transcript
 from rxllm.runtime.flow import Flow
@@ -73,6 +75,7 @@ class Shown(Edit):
         self.stage, self.index = stage, len(stage.parts)
         self._call_id, self._delta = start.call_id or "", TEXT_DELTAS.get(start.content_type)
         self._pieces: list[str] = []
+        self._began = time()
         stage.parts.append(None)
         stage.emit(replace(start, index=self.index))
 
@@ -91,6 +94,15 @@ class Shown(Edit):
     def close(self, part: Part) -> None:
         self.stage.parts[self.index] = part
         self.stage.emit(ContentEnd(self.index, part))
+
+    def close_new(self, part: Part) -> None:
+        """Closes a part that the operator made out of a stretch of another. It is timed as it went out."""
+        self.close(replace(part, timing=PartTiming(self._began, time())))
+
+    def close_rest(self, whole: Text) -> None:
+        """Closes the last stretch of a text that may have been split. It gets what the provider attached."""
+        rest = self.as_shown(whole, Splice(0, len(whole.text) - len(self.text)))
+        (self.close if rest is whole else self.close_new)(rest)
 
     def as_shown(self, part: Part, *splices: Splice) -> Part:
         return reworded(part, self.text, splices)

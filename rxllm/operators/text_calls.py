@@ -11,7 +11,6 @@ from rxllm.runtime.flow import Notice, RequestOptions
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Operator, operator
 from rxllm.text.argument_types import Schema
-from rxllm.text.rewording import Splice
 from rxllm.text.written_calls import CallReader
 from rxllm.tools import ToolLike, as_tools, spec_of
 
@@ -98,7 +97,7 @@ class _Parsing(Rewriting):
         call = replace(call, id=made_up_id(seed))
         shown = Shown(self, ContentStart(0, "tool-call", call.id, call.name))
         shown.show(call.arguments_text)
-        shown.close(call)
+        shown.close_new(call)
 
 
 class _Parsed(Edit):
@@ -126,9 +125,8 @@ class _Parsed(Edit):
         self.release()
         if self._kind != "text":
             self._close()
-        # What the provider attached goes to the last stretch of text.
         if shown := self._shown:
-            shown.close(shown.as_shown(part, Splice(0, len(part.text) - len(shown.text))))
+            shown.close_rest(part)
 
     def _say(self, kind: TextKind, text: str) -> None:
         if kind != self._kind:
@@ -153,7 +151,7 @@ class _Parsed(Edit):
 
     def _close(self) -> None:
         if shown := self._shown:
-            shown.close(TEXT_PARTS[self._kind](shown.text))
+            shown.close_new(TEXT_PARTS[self._kind](shown.text))
         self._shown, self._follows_markup = None, True
         if not self._has_text:
             self._space = []

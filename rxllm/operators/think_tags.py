@@ -7,7 +7,6 @@ from rxllm.protocol.parts import Part, Reasoning, Text
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Operator, operator
 from rxllm.text.patterns import Pattern
-from rxllm.text.rewording import Splice
 from rxllm.text.scanner import Scanner, Stretch
 
 
@@ -77,9 +76,8 @@ class _Split(Edit):
         self.release()
         if self._stage.thinking:
             self._close()
-        # What the provider attached goes to the last stretch of text, which is the answer.
         if shown := self._shown:
-            shown.close(shown.as_shown(part, Splice(0, len(part.text) - len(shown.text))))
+            shown.close_rest(part)
 
     def _read(self, stretches: list[Stretch]) -> None:
         stage = self._stage
@@ -110,5 +108,5 @@ class _Split(Edit):
 
     def _close(self) -> None:
         if shown := self._shown:
-            shown.close(Reasoning(shown.text) if self._stage.thinking else Text(shown.text))
+            shown.close_new(Reasoning(shown.text) if self._stage.thinking else Text(shown.text))
         self._shown, self._blank = None, []

@@ -65,7 +65,8 @@ def _fingerprints(messages: Iterable[Message], before: int = 0) -> list[int]:
     for message in messages:
         known = message.__dict__.get("fingerprinted")
         if known is None or known[0] != before:
-            after = crc32(dumps((message.role, message.content, message.sections)), before)
+            content = [replace(part, timing=None) if part.timing else part for part in message.content]
+            after = crc32(dumps((message.role, content, message.sections)), before)
             known = message.__dict__["fingerprinted"] = before, after
         fingerprints.append(before := known[1])
     return fingerprints

@@ -9,6 +9,7 @@ from rxllm.sources.from_file import from_file
 from rxllm.sources.from_response import from_response
 from rxllm.sources.from_store import from_store
 from rxllm.sources.hedge import hedge
+from rxllm.sources.pick_up import pick_up
 from rxllm.sources.recorded import recorded
 from rxllm.sources.replay import replay
 
@@ -23,6 +24,7 @@ __all__ = [
     "from_response",
     "from_store",
     "hedge",
+    "pick_up",
     "recorded",
     "replay",
 ]

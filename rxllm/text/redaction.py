@@ -92,6 +92,8 @@ class Redactor:
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, Mapping):
+            if value.get("logprobs") and value.get("type") in ("text", "text.delta"):  # see `annotations`
+                return self.value({key: item for key, item in value.items() if key != "logprobs"}, has_seals)
             keys, items = list(value), list(value.values())
             new_keys = self.value(keys)
             new_items = [
@@ -173,12 +175,15 @@ class Redactor:
 
     def annotations(self, part: Annotated) -> Part:
         """Cleans what a provider attached to a part."""
-        if isinstance(part, Text) and part.citations:
-            part = replace(part, citations=tuple(map(self._citation, part.citations)))
+        if isinstance(part, Text) and (part.citations or part.logprobs):
+            # Tokens always go. Their alternatives can spell out a secret in pieces that no pattern matches.
+            part = replace(part, citations=tuple(map(self._citation, part.citations)), logprobs=())
         data = self.value(part.provider_data, has_seals=True)
         if data is part.provider_data:
             return part
-        return Reasoning(part.text) if isinstance(part, Reasoning) else replace(part, provider_data=data)
+        if isinstance(part, Reasoning):
+            return Reasoning(part.text, timing=part.timing)
+        return replace(part, provider_data=data)
 
     def call(self, call: ToolCall) -> ToolCall:
         redaction = JsonRedaction(self)

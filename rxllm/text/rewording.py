@@ -5,7 +5,9 @@ from typing import NamedTuple, TypeVar, cast
 
 from msgspec.structs import replace
 
-from rxllm.protocol.parts import Citation, Part, Reasoning, Refusal, Text
+from rxllm.parsing.logprobs import tokens_outside
+from rxllm.protocol.part_facts import Citation, Logprob
+from rxllm.protocol.parts import Part, Reasoning, Refusal, Text
 
 AnyPart = TypeVar("AnyPart", bound=Part)
 
@@ -22,12 +24,19 @@ def reworded(part: AnyPart, text: str, splices: Sequence[Splice] = ()) -> AnyPar
     if not isinstance(part, Text | Reasoning | Refusal) or text == part.text:
         return part
     if isinstance(part, Text):
-        moved = (_moved(citation, splices) for citation in part.citations)
-        return cast(AnyPart, replace(part, text=text, citations=tuple(filter(None, moved))))
+        moved = tuple(filter(None, (_moved(citation, splices) for citation in part.citations)))
+        return cast(AnyPart, replace(part, text=text, citations=moved, logprobs=_kept(part, splices)))
     # A signature no longer fits, and encrypted content and provider data may hold the old text.
     # Flags cannot, and one of them marks a compaction's summary.
     flags = {key: value for key, value in (part.provider_data or {}).items() if isinstance(value, bool)}
-    return cast(AnyPart, type(part)(text, provider_data=flags or None))
+    return cast(AnyPart, type(part)(text, provider_data=flags or None, timing=part.timing))
+
+
+def _kept(part: Text, splices: Sequence[Splice]) -> tuple[Logprob, ...]:
+    """Tokens outlast one plain cut. After any other change they would no longer spell the text."""
+    if not part.logprobs or len(splices) != 1 or splices[0].length:
+        return ()
+    return tokens_outside(part.text, part.logprobs, splices[0].start, splices[0].end)
 
 
 def _moved(citation: Citation, splices: Sequence[Splice]) -> Citation | None:

@@ -39,10 +39,20 @@ def _finished(value: Any) -> Any:
         # JSON has no infinity, and null would say that the value is missing, as it does for NaN.
         return str(value) if math.isinf(value) else None if math.isnan(value) else value
     if isinstance(value, dict):
+        if value.get("role") == "assistant" and "status" in value:
+            value = _without_measurements(value)
         return {_key(key): _finished(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_finished, value))
     return msgspec.to_builtins(value) if type(value) in (datetime, timedelta) else _plain(_unpacked(value))
+
+
+def _without_measurements(message: dict[Any, Any]) -> dict[Any, Any]:
+    """A model's answer that a tool returns. Its timings would defeat `cache=`, and its tokens `redact`."""
+    if type(parts := message.get("content")) is not tuple or set(map(type, parts)) - {dict}:
+        return message
+    kept = [{name: part[name] for name in part if name not in ("timing", "logprobs")} for part in parts]
+    return message | {"content": kept}
 
 
 def _key(key: Any) -> str:

@@ -29,7 +29,7 @@ async def authorized(post: Post, endpoint: Endpoint) -> tuple[Post, list[str]]:
     if not key:
         return post, secrets
     value = f"Bearer {key}" if header == "authorization" else key
-    return Post(post.url, {**post.headers, header: value}, post.body, post.wire), [key, *secrets]
+    return Post(post.url, {**post.headers, header: value}, post.body, post.wire, post.method), [key, *secrets]
 
 
 async def _key(endpoint: Endpoint) -> str:

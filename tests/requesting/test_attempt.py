@@ -22,10 +22,10 @@ from rxllm import (
 from rxllm import operators as ops
 from rxllm.catalog import prices
 from rxllm.protocol import tokens
-from rxllm.requesting import attempt, history
-from tests.support.bodies import answer, words
+from rxllm.requesting import attempt
+from tests.support.bodies import answer, calling, words
 from tests.support.server import Answer
-from tests.support.streams import acollect, of_type, on
+from tests.support.streams import acollect, model_answering, on
 
 
 async def test_no_task_is_woken_for_an_event(server):
@@ -129,25 +129,19 @@ async def test_only_the_end_of_a_step_waits_for_the_price_list(server, monkeypat
     assert loaded.is_set()
 
 
-async def test_a_loop_fingerprints_each_message_of_its_input_once(monkeypatch):
-    read = []
-
-    def counting(messages, before=0):
-        read.extend(messages)
-        return tokens.fingerprint(messages, before)
-
-    monkeypatch.setattr(history, "fingerprint", counting)
-    model = sources.fake(*[sources.fake_call("missing", step=step) for step in range(3)], "Done.")
-    events = await acollect(pipelines.loop(model, list("abcde")))
-    messages = events[-1].transcript.messages
-    assert (len(of_type(events, "step.end")), tuple(read)) == (4, messages[:-1])
-    assert messages[-1].fingerprint == tokens.fingerprint(messages)
+async def test_a_loop_encodes_each_message_once_for_its_fingerprint(monkeypatch):
+    encoded, crc32 = [], tokens.crc32
+    monkeypatch.setattr(tokens, "crc32", lambda data, before: encoded.append(data) or crc32(data, before))
+    model = model_answering([calling(("c1", "missing", {}))])
+    end = await pipelines.loop(model, list("abcde"), stop_when=pipelines.step_limit(2))
+    assert encoded.count(encoded[0]) == 1
+    assert end.transcript[-2].fingerprint == tokens.fingerprint(end.transcript[:-1])
 
 
 async def test_a_large_history_is_encoded_on_a_thread(server, monkeypatch):
     prepare, threads = attempt.prepare, []
     monkeypatch.setattr(
-        attempt, "prepare", lambda *a: threads.append(threading.current_thread()) or prepare(*a)
+        attempt, "prepare", lambda *a, **k: threads.append(threading.current_thread()) or prepare(*a, **k)
     )
     asked = Message.user(Image(b"\x89PNG\r\n\x1a\n" + bytes(3_000_000), "image/png"))
     message = await pipelines.complete(server.answer(answer("Hi")).model(), [asked])

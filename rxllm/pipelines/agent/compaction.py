@@ -106,7 +106,11 @@ as_compaction = operator(_AsCompaction)
 
 
 def _as_reasoning(part: Part) -> Part:
-    return Reasoning(part.text, provider_data=_IS_SUMMARY) if isinstance(part, Text) else part
+    return (
+        Reasoning(part.text, provider_data=_IS_SUMMARY, timing=part.timing)
+        if isinstance(part, Text)
+        else part
+    )
 
 
 def _ended(end: StepEnd) -> StepEnd:

@@ -35,7 +35,7 @@ def spells_a_key(pattern: str) -> bool:
 def check_model_name(name: str) -> None:
     if name not in default_models.models and not _MODEL_NAME.fullmatch(name):
         raise MisuseError(f'{name!r} is not a model\'s name. Write "provider/id", such as "openai/gpt-5".')
-    default_models.get(name)
+    default_models.find(name)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from msgspec import Struct
 from reactivex import Observable
 
 from rxllm.catalog.model import Model
-from rxllm.catalog.models import default_models
+from rxllm.catalog.models import default_models, unlisted
 from rxllm.operators.budget import Budget
 from rxllm.operators.demux import demux
 from rxllm.operators.event_target import TextEventTarget
@@ -185,6 +185,6 @@ def _content(value: Message | Text | ToolCall, location: SpecLocation) -> Any:
 
 def _model_name(model: Model, location: SpecLocation) -> str:
     bare = Model(provider=model.provider, id=model.id)
-    if model != default_models.models.get(model.name, bare):
+    if unlisted(model) != default_models.models.get(model.name, bare):
         raise location.error(f"A Model with settings of its own cannot be dumped. {guards.USE_A_NAMED_MODEL}")
     return model.name
