@@ -1,6 +1,6 @@
 """LLM streams as RxPY observables of typed events."""
 
-from rxllm import operators, pipelines, sinks, sources
+from rxllm import operators, pipelines, sinks, sources, web
 from rxllm.catalog.model import Credential, Model, Provider, Route, Rule
 from rxllm.catalog.models import Models, default_models
 from rxllm.operators.budget import Budget
@@ -158,4 +158,5 @@ __all__ = [
     "sinks",
     "sources",
     "tool",
+    "web",
 ]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import aclosing, suppress
 from os import urandom
 
-from reactivex import Observable
+from reactivex import Observable, throw
 from reactivex.subject import ReplaySubject
 
 from rxllm.operators.cancel import cancel_on
@@ -20,10 +20,23 @@ from rxllm.runtime.stage import Producer
 from rxllm.runtime.stream import Operator, Stream
 from rxllm.web.privacy import Private, revealed
 from rxllm.web.relay import KeptAlive, Relay, batches_of
+from rxllm.web.turn import Turn
 
 
 class Publication:
-    """A stream that is being written. `ended` gives its last `step.end`, with nothing taken out."""
+    """A stream that is being written. `ended` gives its last `step.end`, with nothing taken out.
+
+    Args:
+        id: Its id in the store.
+
+    Example:
+        ```python
+        from rxllm import MemoryStore, sinks, sources
+
+        publication = await sources.chat(sources.fake("Noon."), "Tide?").pipe(sinks.publish(MemoryStore()))
+        assert (await publication.ended).status == "completed"
+        ```
+    """
 
     def __init__(self, id: str) -> None:
         self.id = id
@@ -40,27 +53,48 @@ class Publication:
 
 @named
 def publish(
-    store: Store, id: str | None = None, *, reveal: Private | Iterable[Private] = ()
+    store: Store, id: str | None = None, *, reveal: Private | Iterable[Private] = (), turn: Turn | None = None
 ) -> Operator[Event, Publication]:
     """Starts writing the stream to `store`, and gives a `Publication` as soon as it can be read.
 
-    The writing goes on whether or not anybody reads. The default id cannot be guessed. An id that is taken
-    raises `StreamExistsError`, before any request is sent. `reveal` is as in `serve`.
+    The writing goes on whether or not anybody reads.
+
+    Args:
+        store: A `MemoryStore`, `SqliteStore` or `RedisStore`.
+        id: The stream's id. The default cannot be guessed. One that is taken raises `StreamExistsError`,
+            before any request is sent.
+        reveal: As in `serve`. What is not revealed is not stored.
+        turn: The request that the stream answers. Every reader then gets its message id and its approvals.
+            For a turn that was refused, nothing runs, and the stream is only that failure.
+
+    Example:
+        ```python
+        from rxllm import MemoryStore, sinks, sources
+
+        store = MemoryStore()
+        publication = await sources.chat(sources.fake("Noon."), "Tide?").pipe(sinks.publish(store))
+        assert (await sources.from_store(store, publication.id).pipe(sinks.final_message())).text == "Noon."
+        ```
     """
     if id is not None and not (isinstance(id, str) and id):
         raise MisuseError(f"A stream's id is a string that is not empty, not {id!r}.")
     shown = revealed(reveal)
-    return lambda source: Stream(lambda: _Publishing(source, store, id or urandom(16).hex(), shown))
+    return lambda source: Stream(lambda: _Publishing(source, store, id or urandom(16).hex(), shown, turn))
 
 
 class _Publishing(Producer[Publication]):
-    def __init__(self, events: Observable[Event], store: Store, id: str, reveal: frozenset[Private]) -> None:
-        from rxllm.web.encoder import EventEncoder
+    def __init__(
+        self, events: Observable[Event], store: Store, id: str, reveal: frozenset[Private], turn: Turn | None
+    ) -> None:
+        from rxllm.web.encoder import LogEncoder
         from rxllm.web.outgoing import Outgoing
 
         self._store, self._publication = store, Publication(id)
-        cancellable = cancel_on(self._publication._cancelled)(events)
-        self._relay = Relay(batches_of(cancellable), Outgoing(EventEncoder(), reveal))
+        outgoing = Outgoing(LogEncoder(), reveal, turn._sealer() if turn else None)
+        if turn:
+            outgoing.feed([turn._opening])
+            events = throw(StreamError(turn.error)) if turn.error else events
+        self._relay = Relay(batches_of(cancel_on(self._publication._cancelled)(events)), outgoing)
 
     async def produce(self) -> None:
         writer = await self._store.create(self._publication.id)

@@ -21,7 +21,20 @@ def from_events(
     *,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Stream[Event]:
-    """The events in a body that `sinks.serve("events")` wrote. A cut body ends with a failed `step.end`."""
+    """The events in a body that `sinks.serve("events")` wrote. A cut body ends with a failed `step.end`.
+
+    Args:
+        body: A stream of bytes, or anything that `sources.from_bytes` takes.
+        limits: How large one event and the whole body may be.
+
+    Example:
+        ```python
+        from rxllm import sinks, sources
+
+        end = await sources.from_events(b'data: {"type":"step.start"}\\n\\n').pipe(sinks.result())
+        assert end.error.kind == "truncated-stream"
+        ```
+    """
     chunks = body if isinstance(body, Observable) else from_bytes(body)
     return Stream(_ReadingEvents, sse_decode(limits=limits)(chunks))
 

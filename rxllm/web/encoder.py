@@ -1,4 +1,4 @@
-"""What the formats share. An encoder emits one line of JSON for each server-sent event.
+"""What the formats share. An encoder emits one payload for each server-sent event.
 
 The same events always give the same number of payloads, which is what lets a client resume by counting.
 """
@@ -6,34 +6,42 @@ The same events always give the same number of payloads, which is what lets a cl
 from typing import Any, ClassVar
 
 import msgspec
+from msgspec.structs import replace
 
 from rxllm.parsing.machine import Machine
-from rxllm.protocol.events import (
-    Event,
-    StepEnd,
-    StepStart,
-    TextDelta,
-    ToolProgress,
-    innermost,
-    with_innermost,
-)
+from rxllm.protocol.errors import ErrorInfo
+from rxllm.protocol.events import Event, StepEnd, TextDelta, ToolProgress, innermost, with_innermost
 from rxllm.protocol.json import dumps
 from rxllm.protocol.parts import File, Image
+from rxllm.stores.stored_stream import NOTE_MARK
+from rxllm.web.notes import Data, Note, Opening
 from rxllm.wires.history import base64_of, known_media_type
 
 
 class Encoder(Machine[Event, bytes]):
+    """A format. The base class of `Walk`, and of our own format, which needs no translation."""
+
     headers: ClassVar[dict[str, str]] = {}
-    terminal: ClassVar[bytes] = b"data: [DONE]\n"  # the lines of the last event
+    first_field: ClassVar[bytes] = b"data"  # or "event", where a payload is a name and then a data line
+    terminal: ClassVar[bytes] = b""  # the lines of an event that follows the last payload
     status_if_unknown: ClassVar[int] = 404  # for a stored stream that is not there
 
-    def __init__(self, stream_id: str | None = None) -> None:
+    def __init__(self, opening: Opening | None = None, *, streams: bool = True) -> None:
         super().__init__()
-        self.stream_id = stream_id
+        self.opening, self.streams = opening or Opening(), streams
         self.gave_up = False  # the format cannot express what happened, so reading on would be wasted
+        self.may_refuse = False  # nothing has been shown, so a failure can still be an HTTP status
+
+    def note(self, note: Note) -> None:
+        """Takes what is not an event."""
 
     def finish(self, outcome: StepEnd) -> None:
         """Emits what comes before the terminal event."""
+
+    @classmethod
+    def error_body(cls, error: ErrorInfo) -> tuple[str, bytes]:
+        """Returns the media type and the body of a response that is not a success."""
+        return "application/json", dumps({"error": {"type": error.kind, "message": error.message}})
 
 
 class EventEncoder(Encoder):
@@ -42,24 +50,20 @@ class EventEncoder(Encoder):
     terminal = b"event: done\ndata: [DONE]\n"
 
     def feed(self, event: Event) -> None:
+        """Emits the event as JSON."""
         if type(event) is not TextDelta and type(inner := innermost(event)[1]) is ToolProgress:
             event = with_innermost(event, ToolProgress(inner.call_id, json_value(inner.value)))
         self.emit(dumps(event))
 
 
-class AnswerEncoder(Encoder):
-    """For a format that shows the whole stream as one message, in which a summary has no place."""
+class LogEncoder(EventEncoder):
+    """The lines of a published stream: its events, and the notes that a browser format will need."""
 
-    _in_summary = False
-
-    def feed(self, event: Event) -> None:
-        if type(event) is StepStart:
-            self._in_summary = event.purpose == "compaction"
-        if not self._in_summary:
-            self.translate(event)
-
-    def translate(self, event: Event) -> None:
-        raise NotImplementedError
+    def note(self, note: Note) -> None:
+        """Emits the note as a marked line."""
+        if type(note) is Data:
+            note = replace(note, value=json_value(note.value))
+        self.emit(NOTE_MARK + dumps(note))
 
 
 def json_value(value: Any) -> Any:
@@ -74,16 +78,23 @@ def _model_fields(value: Any) -> Any:
     return value.model_dump(mode="json") if hasattr(value, "model_dump") else None
 
 
+def given(**fields: Any) -> dict[str, Any]:
+    """Returns the fields that are not `None`. Clients' schemas take a missing field, but not a null one."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def web_url(url: str | None) -> str | None:
     """Clients make links of these, so `javascript:` and its like must not pass."""
     return url if url and url.lower().startswith(("https://", "http://")) else None
 
 
 def media_type_of(part: Image | File) -> str:
+    """Returns the part's media type, or the most that can be said of it."""
     return known_media_type(part) or ("image/*" if type(part) is Image else "application/octet-stream")
 
 
 def url_of(part: Image | File) -> str | None:
+    """Returns a `data:` URL or a web address, or `None` for a link that is not safe to show."""
     if part.data is None:
         return web_url(part.url)
     return f"data:{media_type_of(part)};base64,{base64_of(part)}"

@@ -1,36 +1,59 @@
-"""A stream on its way out of the process: always ended properly, made public, and encoded."""
+"""A stream on its way out of the process: always ended properly, sealed, made public, and encoded."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from rxllm.protocol.errors import TRUNCATED, ErrorInfo
-from rxllm.protocol.events import Event, StepEnd
+from rxllm.protocol.events import Event, StepEnd, TextDelta
 from rxllm.protocol.step_tracker import StepTracker
-from rxllm.web.ai_sdk import AiSdkEncoder
 from rxllm.web.encoder import Encoder, EventEncoder
-from rxllm.web.openai import OpenAiEncoder
+from rxllm.web.formats.ag_ui import AgUi
+from rxllm.web.formats.ai_sdk import AiSdk, AiSdk6
+from rxllm.web.formats.anthropic import Anthropic
+from rxllm.web.formats.openai import OpenAiChat
+from rxllm.web.formats.responses import OpenAiResponses
+from rxllm.web.notes import Note
 from rxllm.web.privacy import PrivacyFilter, Private
+from rxllm.web.sealer import Sealer
+from rxllm.web.turn import RequestFormat
 
-Format = Literal["events", "ai-sdk", "openai"]
-FORMATS: dict[str, type[Encoder]] = {"events": EventEncoder, "ai-sdk": AiSdkEncoder, "openai": OpenAiEncoder}
+Format = Literal["events"] | RequestFormat
+FORMATS: dict[str, type[Encoder]] = {
+    "events": EventEncoder,
+    "ai-sdk": AiSdk,
+    "ai-sdk-6": AiSdk6,
+    "ag-ui": AgUi,
+    "openai": OpenAiChat,
+    "openai-responses": OpenAiResponses,
+    "anthropic": Anthropic,
+}
 
 # SSE ends no line at these, but `str.splitlines` does, and so do clients that are built on it.
 _LINE_BREAKS = {mark.encode(): b"\\u%04x" % ord(mark) for mark in "\x85\u2028\u2029"}
 
 
 class Outgoing:
-    def __init__(self, encoder: Encoder, reveal: frozenset[Private]) -> None:
-        self.encoder = encoder
+    """Takes events and notes, and collects the payloads that its encoder makes of them."""
+
+    public_outcome: StepEnd
+
+    def __init__(self, encoder: Encoder, reveal: frozenset[Private], sealer: Sealer | None = None) -> None:
+        self.encoder, self._sealer = encoder, sealer
         self._payloads: list[bytes] = []
         self._privacy = PrivacyFilter(reveal)
-        self._tracker, self._privacy.emit = StepTracker(self._privacy.feed, is_live=False), encoder.feed
-        encoder.emit = self._payloads.append
-        encoder.start()
+        self._tracker = StepTracker((sealer or self._privacy).feed, is_live=False)
+        if sealer:
+            sealer.emit, sealer.note = self._privacy.feed, encoder.note
+        self._privacy.emit, encoder.emit = encoder.feed, self._payloads.append
 
-    def feed(self, events: Iterable[Event]) -> None:
+    def feed(self, items: Iterable[Event | Note]) -> None:
+        """Takes the next items."""
         feed, encoder = self._tracker.feed, self.encoder
-        for event in events:
-            feed(event)
+        for item in items:
+            if type(item) is TextDelta or not isinstance(item, Note):
+                feed(item)
+            else:
+                encoder.note(item)
             if encoder.gave_up:
                 break
 
@@ -41,7 +64,10 @@ class Outgoing:
             outcome = tracker.close(error=error)
         else:
             outcome = (self.encoder.gave_up and tracker.outcome) or tracker.finish(error=TRUNCATED)
-        self.encoder.finish(self._privacy.step_end(outcome))
+        if self._sealer:
+            self._sealer.finish()
+        self.public_outcome = self._privacy.step_end(outcome)
+        self.encoder.finish(self.public_outcome)
         return outcome
 
     def take(self) -> list[bytes]:
@@ -51,11 +77,14 @@ class Outgoing:
         return payloads
 
 
-def sse_events(payloads: Sequence[bytes], first_id: int | None = None) -> bytes:
-    if first_id is not None:
-        body = b"".join([b"id: %d\ndata: %b\n\n" % numbered for numbered in enumerate(payloads, first_id)])
+def sse_events(payloads: Sequence[bytes], field: bytes, first_id: int | None = None) -> bytes:
+    """Frames payloads, each of which begins with the value of `field`."""
+    if first_id is None:
+        body = b"".join([b"%b: %b\n\n" % (field, payload) for payload in payloads])
     else:
-        body = b"data: %b\n\n" % b"\n\ndata: ".join(payloads) if payloads else b""
+        body = b"".join(
+            [b"id: %d\n%b: %b\n\n" % (id, field, each) for id, each in enumerate(payloads, first_id)]
+        )
     if not body.isascii():
         for mark, escaped in _LINE_BREAKS.items():
             body = body.replace(mark, escaped)

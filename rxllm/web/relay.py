@@ -1,7 +1,7 @@
 """What `serve` and `publish` share: moving a stream to a slower writer that must hear from us regularly."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import aclosing
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -14,12 +14,13 @@ from rxllm.runtime.flow import Flow, Stop
 from rxllm.runtime.log import logger
 from rxllm.runtime.loops import first_to_end
 from rxllm.runtime.pull import Inbox
+from rxllm.web.notes import Note
 from rxllm.web.privacy import neutral
 
 if TYPE_CHECKING:
     from rxllm.web.outgoing import Outgoing
 
-Batches = AsyncGenerator[list[Event], None]
+Batches = AsyncGenerator[Sequence[Event | Note], None]
 
 
 async def batches_of(source: Observable[Event]) -> Batches:
@@ -42,12 +43,12 @@ class Relay:
     outcome: StepEnd
 
     def __init__(self, batches: Batches, outgoing: "Outgoing") -> None:
-        self._batches, self._outgoing = batches, outgoing
+        self._batches, self.outgoing = batches, outgoing
         self.failure: ErrorInfo | None = None
         self.caught_up = False  # a store had nothing more to give
 
     async def payloads(self) -> AsyncGenerator[list[bytes], None]:
-        outgoing = self._outgoing
+        outgoing = self.outgoing
         try:
             async with aclosing(self._batches) as batches:
                 async for events in batches:
@@ -64,11 +65,11 @@ class Relay:
 
     def ending(self) -> list[bytes]:
         """The last payloads."""
-        self.outcome = self._outgoing.end(self.failure)
+        self.outcome = self.outgoing.end(self.failure)
         # Clients are not told the details, so this may be the only place where they appear.
         if (error := self.outcome.error) and error != neutral(error):
             logger.warning("A stream failed: %r", error)
-        return self._outgoing.take()
+        return self.outgoing.take()
 
 
 class KeptAlive:

@@ -19,11 +19,11 @@ from rxllm.sources.from_store import from_store
 from rxllm.stores import memory as memory_store
 from rxllm.stores.memory import MemoryStore
 from rxllm.stores.redis import RedisStore
-from tests.sinks.answers import ANSWERS
-from tests.sinks.web import Client, frames, payloads, step, until
 from tests.support import bodies, stores
 from tests.support.server import Answer
 from tests.support.streams import acollect, collect, model_answering, on, text_of
+from tests.web.answers import ANSWERS
+from tests.web.support import Client, frames, payloads, step, until
 
 HELLO = step("Hello")
 store, redis_server, admin = stores.store, stores.redis_server, stores.admin
@@ -76,7 +76,7 @@ def test_blocking_callers_and_other_loops_share_a_store(store):
 
 @pytest.mark.parametrize("format", ["events", "ai-sdk", "openai"])
 async def test_resuming_from_every_id_loses_and_doubles_nothing(store, format, monkeypatch):
-    monkeypatch.setattr("rxllm.web.openai.time", lambda: 0)
+    monkeypatch.setattr("rxllm.web.formats.openai.time", lambda: 0)
     await published(store, ANSWERS["loop"])
     whole = frames((await reading(store, format)).body)
     assert [frame["id"] for frame in whole] == [*map(str, range(1, len(whole))), "done"]

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from rxllm import ErrorInfo, Image, Reasoning, ToolResult, ToolStart, event_to_json
 from rxllm import operators as ops
 from rxllm.sources.from_events import from_events
-from tests.sinks.web import call, results, step
 from tests.support import bodies
 from tests.support.streams import collect, on, result, split
+from tests.web.support import call, results, step
 
 EVENTS = [
     *step("Bad", error=ErrorInfo("overloaded", "Busy"), retrying=True),

@@ -137,7 +137,7 @@ def hosting(app):
 
 def run_node(script, *arguments):
     if not shutil.which("node") or not (JS / "node_modules").exists():
-        pytest.skip("needs Node, and `npm install --no-package-lock` in tests/sinks/js")
+        pytest.skip("needs Node, and `npm install --no-package-lock` in tests/web/js")
     done = subprocess.run(["node", JS / script, *arguments], capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)

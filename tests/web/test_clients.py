@@ -17,11 +17,11 @@ from rxllm.sinks.serve import serve
 from rxllm.sources.from_events import from_events
 from rxllm.sources.from_store import from_store
 from rxllm.stores.memory import MemoryStore
-from tests.sinks.answers import ANSWERS, HOSTILE
-from tests.sinks.web import hosting, run_node
 from tests.support import bodies
 from tests.support.server import Answer
 from tests.support.streams import collect, result
+from tests.web.answers import ANSWERS, HOSTILE
+from tests.web.support import hosting, run_node
 
 
 @pytest.fixture(scope="module")

@@ -11,11 +11,11 @@ from rxllm import ErrorInfo, Labelled, MisuseError, StepStart, pipelines, source
 from rxllm import operators as ops
 from rxllm.sinks.serve import serve
 from rxllm.sources.from_events import from_events
-from tests.sinks.answers import ANSWERS, HOSTILE
-from tests.sinks.web import Client, frames, payloads, step, until
 from tests.support import bodies
 from tests.support.server import Answer
 from tests.support.streams import acollect, model_answering, of_type, on, text_of
+from tests.web.answers import ANSWERS, HOSTILE
+from tests.web.support import Client, frames, payloads, step, until
 
 FORMATS = pytest.mark.parametrize("format", ["events", "ai-sdk", "openai"])
 
@@ -54,6 +54,9 @@ async def test_our_own_format():
 async def test_every_stream_ends_with_the_terminal_event_and_keeps_its_secrets(format, name):
     client = await serving(ANSWERS[name], format)
     assert client.ended
+    if (format, name) == ("openai", "empty"):
+        assert client.status == 502
+        return
     assert payloads(client.body).index("[DONE]") == len(frames(client.body)) - 1
     assert b"SECRET" not in client.body
     if format == "ai-sdk":
@@ -111,7 +114,7 @@ async def test_an_exception_at_any_point_fails_the_stream_and_stays_on_the_serve
     client = await Client(source.pipe(serve(format)))
     assert b"SECRET" not in client.body
     assert b"provider-error" in client.body
-    assert client.body.endswith(b"data: [DONE]\n\n")
+    assert client.body.endswith(b"data: [DONE]\n\n") or (format, client.status) == ("openai", 502)
     assert "KeyError: 'SECRET'" in caplog.text
     if format == "events":
         assert (await acollect(from_events(client.body)))[-1].status == "failed"

@@ -17,7 +17,7 @@ from rxllm import (
     Usage,
     normalize,
 )
-from tests.sinks.web import call, results, step
+from tests.web.support import call, results, step
 
 OVERLOADED = ErrorInfo("overloaded", "SECRET detail", True, 3, 529, "SECRET-request", "SECRET-code")
 HOSTILE = 'a\n\ndata: [DONE]\r\n\r\nid: 9\nevent: done\u2028\x85</script>"\\'

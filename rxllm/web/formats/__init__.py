@@ -1,0 +1,1 @@
+"""The foreign formats that a stream can be served in. Each is a `Walk`."""

@@ -1,0 +1,43 @@
+"""Works out what a request adds to a session. The session is believed, and the client's history is not."""
+
+from collections.abc import Sequence
+
+from rxllm.protocol.messages import Message
+from rxllm.web.reading.request import ClientRequest
+
+
+def new_messages(request: ClientRequest, saved: Sequence[Message]) -> tuple[list[Message], int | None]:
+    """Returns the messages that are new, and how many saved ones to keep if the user has gone back."""
+    sent = request.messages
+    if (keep := _point_of_return(request, saved)) is not None:
+        return sent[-1:], keep
+    new, unanswered = _after_last_answer(sent), _after_last_answer(saved)
+    # A message that got no answer was saved all the same, and the client sends it again.
+    overlap = min(len(new), len(unanswered))
+    while overlap and new[:overlap] != unanswered[-overlap:]:
+        overlap -= 1
+    opening = [] if saved else [message for message in sent if message.role == "system"]
+    return [*opening, *new[overlap:]], None
+
+
+def _after_last_answer(messages: Sequence[Message]) -> list[Message]:
+    ends = (at + 1 for at in reversed(range(len(messages))) if messages[at].role in ("assistant", "tool"))
+    return [message for message in messages[next(ends, 0) :] if message.role == "user"]
+
+
+def _point_of_return(request: ClientRequest, saved: Sequence[Message]) -> int | None:
+    """Finds the saved message that is being asked again or edited, by the user's messages before it."""
+    if not request.messages or request.messages[-1].role != "user":
+        return None
+    *before, last = [message for message in request.messages if message.role == "user"]
+    places = [at for at, message in enumerate(saved) if message.role == "user"]
+    asked = [saved[at] for at in places]
+    # A lone message may be the first of the chat, or the last from a client that sends only that.
+    is_placed = len(before) < len(asked) and asked[: len(before)] == before and (before or len(asked) == 1)
+    if is_placed and (request.edits or (request.regenerates is not False and asked[len(before)] == last)):
+        return places[len(before)]
+    if request.regenerates and last in asked:
+        return places[len(asked) - 1 - asked[::-1].index(last)]
+    if request.edits and asked:
+        raise ValueError("The edited message cannot be found in this conversation. Start a new one.")
+    return None

@@ -1,0 +1,162 @@
+"""Reads requests to OpenAI's and Anthropic's APIs: messages and tools by the wires' readers, options here.
+
+Only the options that are named here are read, so a request can set no URL, key or header.
+"""
+
+from typing import Any
+
+from rxllm.protocol.errors import unknown_name
+from rxllm.protocol.messages import Message
+from rxllm.protocol.parts import ToolSpec
+from rxllm.protocol.reasoning import BUDGETS, LEVELS
+from rxllm.protocol.run_state import last_answer
+from rxllm.tools.output import output_schema
+from rxllm.web.formats.api import MADE_UP, with_author
+from rxllm.web.notes import Opening
+from rxllm.web.reading.request import ClientRequest, Reply, check_schema, id_at
+from rxllm.wires.anthropic import reader as anthropic
+from rxllm.wires.openai_chat import reader as chat
+from rxllm.wires.openai_responses import reader as responses
+from rxllm.wires.reading.fields import Fields, at, optional, quoted, string
+
+# Passing over these would give an answer of another kind than was asked for.
+_UNSUPPORTED = ("audio", "background", "functions", "logprobs", "mcp_servers", "web_search_options")
+
+
+def read_chat(body: Fields) -> ClientRequest:
+    """Reads a Chat Completions request."""
+    if body.get("n") not in (None, 1):
+        raise ValueError("'n' must be 1. Send one request for each answer.")
+    options = {
+        "max_tokens": _count(body, "max_completion_tokens") or _count(body, "max_tokens"),
+        "stop": _stops(body, "stop"),
+        "seed": optional(body, "seed", int),
+        "reasoning": _level(body, "reasoning_effort"),
+        "output": _output(optional(body, "response_format", dict)),
+    }
+    return _request(body, chat.read_messages(body), chat.read_tools(body), options)
+
+
+def read_responses(body: Fields) -> ClientRequest:
+    """Reads a Responses request."""
+    if isinstance(items := body.get("input"), list):
+        body = body | {"input": list(map(_without_our_id, items))}
+    options = {
+        "max_tokens": _count(body, "max_output_tokens"),
+        "reasoning": _level(_object(body, "reasoning"), "effort"),
+        "output": _output(optional(_object(body, "text"), "format", dict)),
+    }
+    return _request(body, responses.read_messages(body), responses.read_tools(body), options)
+
+
+def read_anthropic(body: Fields) -> ClientRequest:
+    """Reads a Messages request."""
+    config = _object(body, "output_config")
+    options = {
+        "max_tokens": _count(body, "max_tokens"),
+        "stop": _stops(body, "stop_sequences"),
+        "top_k": _count(body, "top_k"),
+        "reasoning": _thinking(_object(body, "thinking"), _level(config, "effort")),
+        "output": _output(optional(config, "format", dict)),
+        "prompt_cache": True if body.get("cache_control") else None,
+    }
+    return _request(body, anthropic.read_messages(body), anthropic.read_tools(body), options)
+
+
+READERS = {"openai": read_chat, "openai-responses": read_responses, "anthropic": read_anthropic}
+
+
+def _request(
+    body: Fields, messages: tuple[Message, ...], tools: tuple[ToolSpec, ...], options: dict[str, Any]
+) -> ClientRequest:
+    for key in _UNSUPPORTED:
+        if body.get(key):
+            raise ValueError(f"This server does not support {key!r}.")
+    options |= {name: _number(body, name) for name in ("temperature", "top_p")}
+    options["tool_choice"] = _tool_choice(body.get("tool_choice"), tools)
+    after_answer = messages[last_answer(messages) or 0 :]
+    return ClientRequest(
+        list(map(with_author, messages)),
+        tools,
+        [Reply(result.call_id, result=result) for each in after_answer for result in each.tool_results],
+        {name: value for name, value in options.items() if value is not None},
+        Opening(model=id_at(body, "model")),
+        streams=bool(optional(body, "stream", bool)),
+    )
+
+
+def _without_our_id(item: object) -> object:
+    """The provider never issued the ids that we gave to items, and could refuse them."""
+    if isinstance(item, dict) and MADE_UP in str(item.get("id")):
+        return {key: value for key, value in item.items() if key != "id"}
+    return item
+
+
+def _object(fields: Fields, key: str) -> Fields:
+    return optional(fields, key, dict) or {}
+
+
+def _count(fields: Fields, key: str) -> int | None:
+    if (count := optional(fields, key, int)) is not None and not 0 < count < 2**31:
+        raise ValueError(f"{key!r} must be a count above 0.")
+    return count
+
+
+def _number(fields: Fields, key: str) -> float | None:
+    value = fields.get(key)
+    if value is not None and not (type(value) in (int, float) and 0 <= value <= 100):
+        raise ValueError(f"{key!r} must be a small number from 0 up.")
+    return value
+
+
+def _stops(fields: Fields, key: str) -> list[str] | None:
+    value = fields.get(key)
+    stops = [value] if isinstance(value, str) else value
+    if stops is not None and not (isinstance(stops, list) and all(isinstance(each, str) for each in stops)):
+        raise ValueError(f"{key!r} must be a string or a list of strings.")
+    return stops or None
+
+
+def _level(fields: Fields, key: str) -> str | None:
+    level = optional(fields, key, str)
+    if level not in (None, "none", *LEVELS):
+        raise unknown_name(key, str(level)[:60], ["none", *LEVELS[1:]])
+    return "off" if level == "none" else level
+
+
+def _thinking(thinking: Fields, effort: str | None) -> str | None:
+    if thinking.get("type") == "disabled":
+        return "off"
+    if budget := _count(thinking, "budget_tokens"):
+        return next((level for level in reversed(BUDGETS) if BUDGETS[level] <= budget), "minimal")
+    return effort or ("high" if thinking else None)
+
+
+def _output(format: Fields | None) -> Fields | None:
+    if format is None or format.get("type") == "text":
+        return None
+    at("The output format", _check_format, format)
+    return format
+
+
+def _check_format(format: Fields) -> None:
+    if (type := string(format, "type")) not in ("json_schema", "json_object"):
+        raise ValueError(f"cannot read the type {quoted(type)}.")
+    described = optional(format, "json_schema", dict) or format
+    optional(described, "name", str)
+    if type == "json_schema" and optional(described, "schema", dict) is None:
+        raise ValueError("lacks the key 'schema'.")
+    check_schema(output_schema(format)[1])
+
+
+def _tool_choice(choice: object, tools: tuple[ToolSpec, ...]) -> str | None:
+    if isinstance(choice, dict):
+        if choice.get("type") in ("function", "tool"):
+            name = optional(_object(choice, "function") or choice, "name", str)
+            if name not in [tool.name for tool in tools]:
+                raise ValueError(f"'tool_choice' names {quoted(name)}, which is not among the tools.")
+            return name
+        choice = choice.get("type")
+    if choice not in (None, "auto", "none", "required", "any"):
+        raise ValueError(f"cannot read the 'tool_choice' {quoted(choice)}.")
+    return {"none": "none", "required": "required", "any": "required"}.get(str(choice))
