@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 
 from rxllm import __version__
-from rxllm.cli import chat, decode, demo, models, run
+from rxllm.cli import chat, decode, demo, models, run, serve
 from rxllm.protocol.errors import RxllmError
 from rxllm.render.terminal import printable
 
-_COMMANDS = (demo, chat, decode, models, run)
+_COMMANDS = (demo, chat, decode, models, run, serve)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -132,4 +132,9 @@ def _refusal(status: int, message: str) -> StreamError:
 def _described(name: str) -> dict[str, Any]:
     """Has the fields of both APIs, which share this path."""
     openai = {"id": name, "object": "model", "created": 0, "owned_by": "rxllm"}
-    return openai | {"type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+    return openai | {
+        "type": "model",
+        "display_name": name,
+        "lifecycle": "active",
+        "created_at": "1970-01-01T00:00:00Z",
+    }

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from reactivex import Observable
 
-from rxllm.protocol.errors import ErrorInfo, StreamError
+from rxllm.protocol.errors import ErrorInfo, ErrorKind, MisuseError, StreamError
 from rxllm.protocol.events import Event, StepEnd
+from rxllm.protocol.store import SessionBusyError
 from rxllm.runtime.flow import Flow, Stop
 from rxllm.runtime.log import logger
 from rxllm.runtime.loops import first_to_end
@@ -59,9 +60,13 @@ class Relay:
                     yield outgoing.take()
         except StreamError as error:
             self.failure = error.error
+        except SessionBusyError as error:
+            self.failure = ErrorInfo("rate-limit", str(error), retryable=True)
         except Exception as error:
             logger.exception("A stream raised, and ends as failed.")
-            self.failure = ErrorInfo("provider-error", f"{type(error).__name__}: {error}")
+            # Such as a kind of file that the model cannot be sent, which the client should not try again.
+            kind: ErrorKind = "invalid-request" if isinstance(error, MisuseError) else "provider-error"
+            self.failure = ErrorInfo(kind, f"{type(error).__name__}: {error}")
 
     def ending(self) -> list[bytes]:
         """The last payloads."""

@@ -10,6 +10,7 @@ from rxllm.protocol.json import JsonError, loads, well_formed
 from rxllm.protocol.limits import MIB
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import ToolSpec
+from rxllm.protocol.store import SessionBusyError
 from rxllm.protocol.transcript import Transcript
 from rxllm.stores.session import Session
 from rxllm.tools.results import Answer, Deny
@@ -100,10 +101,10 @@ class Turn:
             decisions = decided(request.replies, saved) if keep is None else {}
             if not (new or saved):
                 raise ValueError("This conversation is unknown, and the request has no message to begin it.")
-        except ValueError as error:
+            if keep is not None:
+                await session.rewind(keep)
+        except (ValueError, SessionBusyError) as error:
             return self._refused(str(error))
-        if keep is not None:
-            await session.rewind(keep)
         # The session keeps what a seal would hold, so none is made.
         return replace(self, input=Transcript(tuple(new)), decisions=decisions, error=None, _seal=None)
 

@@ -1,7 +1,5 @@
 """Real clients, against FastAPI under uvicorn."""
 
-import os
-import shutil
 import threading
 
 import httpx
@@ -21,7 +19,7 @@ from tests.support import bodies
 from tests.support.server import Answer
 from tests.support.streams import collect, result
 from tests.web.answers import ANSWERS, HOSTILE
-from tests.web.support import hosting, run_node
+from tests.web.support import browser, hosting, run_node  # noqa: F401
 
 
 @pytest.fixture(scope="module")
@@ -263,28 +261,13 @@ source.addEventListener("done", () => { done = true });  // and forgets to close
 </script>"""
 
 
-@pytest.fixture
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := os.environ.get("CHROMIUM") or shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    flags = [
-        "--disable-gpu",
-        "--disable-quic",
-        "--disable-background-networking",
-        "--disable-component-update",
-    ]
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=flags)
-
-
 def page_app():
     app = FastAPI()
     app.get("/")(lambda: HTMLResponse(PAGE))
     return app
 
 
-def test_event_source_reconnects_and_bills_nothing(browser, server):
+def test_event_source_reconnects_and_bills_nothing(browser, server):  # noqa: F811
     server.answer(bodies.answer("Hi ", HOSTILE))
     app, last_event_ids = page_app(), []
 
@@ -300,7 +283,7 @@ def test_event_source_reconnects_and_bills_nothing(browser, server):
     assert (last_event_ids, len(server.requests)) == ([None, "0"], 1)
 
 
-def test_event_source_survives_a_reload_and_a_lost_connection(browser, server):
+def test_event_source_survives_a_reload_and_a_lost_connection(browser, server):  # noqa: F811
     reloaded, dropped = threading.Event(), threading.Event()
     server.answer(Answer([bodies.words("1"), reloaded, bodies.words("2"), dropped, bodies.answer("3")]))
     app, store, last_event_ids = page_app(), MemoryStore(), []

@@ -14,7 +14,11 @@ from rxllm.web.walk import arguments_of
 
 _FIELDS = {"text": "content", "reasoning": "reasoning_content", "refusal": "refusal"}
 _REASONS = {"length": "length", "content-filter": "content_filter"}
-_CODES = {"context-overflow": "context_length_exceeded", "rate-limit": "rate_limit_exceeded"}
+_CODES = {
+    "context-overflow": "context_length_exceeded",
+    "rate-limit": "rate_limit_exceeded",
+    "auth": "invalid_api_key",
+}
 
 
 def openai_error(error: ErrorInfo) -> dict[str, Any]:

@@ -32,7 +32,7 @@ _OPEN_STATES = ("input-available", "approval-requested", "approval-responded")
 
 def read(body: Fields, seal: Seal) -> ClientRequest:
     """Reads a body. It may have one `message` in place of `messages`, as the SDK's guide to storage has."""
-    if body.get("messages") is None and body.get("message") is not None:
+    if not body.get("messages") and body.get("message") is not None:
         body = body | {"messages": [body["message"]]}
     chat_id, named = id_at(body, "id"), id_at(body, "messageId")
     history = _History(seal, chat_id)

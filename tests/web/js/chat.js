@@ -1,16 +1,9 @@
 // Usage: node chat.js PACKAGE BASE_URL CASE...
 // Drives the chat class under `useChat` against each case, and prints what a page would be left with.
+import { State } from "./state.js";
+
 const [name, base, ...cases] = process.argv.slice(2);
 const { AbstractChat, DefaultChatTransport } = await import(name);
-
-class State {
-  status = "ready";
-  messages = [];
-  pushMessage = (message) => this.messages.push(structuredClone(message));
-  popMessage = () => this.messages.pop();
-  replaceMessage = (index, message) => (this.messages[index] = structuredClone(message));
-  snapshot = (thing) => structuredClone(thing);
-}
 
 const outcomes = {};
 for (const each of cases) {
