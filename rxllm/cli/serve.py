@@ -1,11 +1,14 @@
 """Serve pipeline specs as models, to programs that speak OpenAI's or Anthropic's API."""
 
+import asyncio
+import gc
 import logging
 import os
 import socket
 import sys
+import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,9 +24,14 @@ from rxllm.pipelines.specs.writer import is_sink
 from rxllm.protocol.errors import MisuseError, missing_extra
 from rxllm.protocol.events import Event
 from rxllm.render.terminal import printable
+from rxllm.runtime.loops import first_to_end
 from rxllm.web import Turn, gateway
 
 KEY_VARIABLE = "RXLLM_SERVE_KEY"
+
+_BUSY = 50  # open requests
+_ROUND_SECONDS = 0.01
+_TURNS_IN_A_ROUND = 4  # of the event loop: enough for an event to be read, and then written
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -70,8 +78,27 @@ def run(options: Namespace) -> int:
         ours.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or deltas would wait for each other
         url = f"http://{f'[{host}]' if is_v6 else host}:{ours.getsockname()[1]}/v1"
         print(printable(f"Serving {', '.join(models)} at {url}"), file=sys.stderr, flush=True)
-        uvicorn.Server(config).run([ours])
+        # Requests leave little cyclic garbage, and looking for it at the usual rate is costly.
+        gc.set_threshold(50_000)
+        server = uvicorn.Server(config)
+        with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
+            runner.run(first_to_end(server.serve([ours]), _work_in_rounds(server.server_state.tasks)))
     return 0
+
+
+async def _work_in_rounds(requests: Sized) -> None:
+    """With many requests open, lets their events gather for a moment, and then handles them together.
+
+    Waking the process for each event costs more than the event does. A round that is full does not wait.
+    """
+    while True:
+        began = time.monotonic()
+        if len(requests) < _BUSY:
+            await asyncio.sleep(0.05)
+            continue
+        for _ in range(_TURNS_IN_A_ROUND):
+            await asyncio.sleep(0)
+        time.sleep(max(began + _ROUND_SECONDS - time.monotonic(), 0))
 
 
 def _models(paths: list[Path]) -> dict[str, Callable[[Turn], Observable[Event]]]:

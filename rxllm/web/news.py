@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from rxllm.protocol.messages import Message
 from rxllm.web.reading.request import ClientRequest
 
+_MOST_UNANSWERED = 100  # bounds the search for messages that are sent again
+
 
 def new_messages(request: ClientRequest, saved: Sequence[Message]) -> tuple[list[Message], int | None]:
     """Returns the messages that are new, and how many saved ones to keep if the user has gone back."""
@@ -13,7 +15,7 @@ def new_messages(request: ClientRequest, saved: Sequence[Message]) -> tuple[list
         return sent[-1:], keep
     new, unanswered = _after_last_answer(sent), _after_last_answer(saved)
     # A message that got no answer was saved all the same, and the client sends it again.
-    overlap = min(len(new), len(unanswered))
+    overlap = min(len(new), len(unanswered), _MOST_UNANSWERED)
     while overlap and new[:overlap] != unanswered[-overlap:]:
         overlap -= 1
     opening = [] if saved else [message for message in sent if message.role == "system"]

@@ -1,5 +1,6 @@
 """What a browser format needs and no event says. Notes travel beside events, also through a store."""
 
+from contextlib import suppress
 from functools import cache
 from typing import Any, Literal
 
@@ -10,14 +11,14 @@ from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.messages import WaitReason
 from rxllm.protocol.parts import ToolCall
 
-DATA_TAG = "rxllm.data"
+_DATA_TAG = "rxllm.data"
 
 
 class _Note(Struct, frozen=True, omit_defaults=True):
     pass
 
 
-class Data(_Note, frozen=True, tag=DATA_TAG):
+class Data(_Note, frozen=True, tag=_DATA_TAG):
     """A value of your own for the page: a `data-<name>` part in the AI SDK, and a `CUSTOM` event in AG-UI.
 
     Yield it from a tool, or merge it into the stream just before `sinks.serve` or `sinks.publish`.
@@ -76,6 +77,14 @@ class Pending(_Note, frozen=True, tag="pending"):
 
 
 Note = Data | Opening | Sealed | Pending
+
+
+def as_data(value: object) -> Data | None:
+    """Returns the `Data` that a JSON value stands for, if any. A tool's progress is stored as plain JSON."""
+    if isinstance(value, dict) and value.get("type") == _DATA_TAG:
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(value, Data)
+    return None
 
 
 def read_note(line: bytes) -> Note:

@@ -40,6 +40,7 @@ class Outgoing:
     def __init__(self, encoder: Encoder, reveal: frozenset[Private], sealer: Sealer | None = None) -> None:
         self.encoder, self._sealer = encoder, sealer
         self._payloads: list[bytes] = []
+        self._in_public_text = False  # the last event was a text delta that the client may see
         self._privacy = PrivacyFilter(reveal)
         self._tracker = StepTracker((sealer or self._privacy).feed, is_live=False)
         if sealer:
@@ -48,12 +49,17 @@ class Outgoing:
 
     def feed(self, items: Iterable[Event | Note]) -> None:
         """Takes the next items."""
-        feed, encoder = self._tracker.feed, self.encoder
+        tracker, encoder = self._tracker, self.encoder
         for item in items:
-            if type(item) is TextDelta or not isinstance(item, Note):
-                feed(item)
-            else:
+            if type(item) is TextDelta and self._in_public_text:  # the steps between would only pass it on
+                tracker.events.append(item)
+                encoder.feed(item)
+                continue
+            if isinstance(item, Note):
                 encoder.note(item)
+            else:
+                tracker.feed(item)
+                self._in_public_text = type(item) is TextDelta and not self._privacy.in_summary
             if encoder.gave_up:
                 break
 
@@ -80,7 +86,7 @@ class Outgoing:
 def sse_events(payloads: Sequence[bytes], field: bytes, first_id: int | None = None) -> bytes:
     """Frames payloads, each of which begins with the value of `field`."""
     if first_id is None:
-        body = b"".join([b"%b: %b\n\n" % (field, payload) for payload in payloads])
+        body = b"%b: %b\n\n" % (field, (b"\n\n%b: " % field).join(payloads)) if payloads else b""
     else:
         body = b"".join(
             [b"id: %d\n%b: %b\n\n" % (id, field, each) for id, each in enumerate(payloads, first_id)]

@@ -64,11 +64,11 @@ class PrivacyFilter(Machine[Event, Event]):
     def __init__(self, reveal: frozenset[Private]) -> None:
         super().__init__()
         self._reveal = reveal
-        self._in_summary = False
+        self.in_summary = False
         self._sub_agents: dict[str, PrivacyFilter] = {}
 
     def feed(self, event: Event) -> None:
-        if type(event) is TextDelta and not self._in_summary:
+        if type(event) is TextDelta and not self.in_summary:
             self.emit(event)
         elif (public := self._public(event)) is not None:
             self.emit(public)
@@ -76,13 +76,13 @@ class PrivacyFilter(Machine[Event, Event]):
     def _public(self, event: Event) -> Event | None:
         reveal = self._reveal
         if isinstance(event, StepStart):
-            self._in_summary = event.purpose == "compaction" and "compaction" not in reveal
+            self.in_summary = event.purpose == "compaction" and "compaction" not in reveal
             return replace(
                 event, input=self._history(event.input) if event.input and "input" in reveal else None
             )
         if isinstance(event, StepEnd):
             return self.step_end(event)
-        if self._in_summary:
+        if self.in_summary:
             return None
         match event:  # every type is named, so that a new one cannot pass unseen
             case Raw():
@@ -108,8 +108,8 @@ class PrivacyFilter(Machine[Event, Event]):
         _not_an_event(event)
 
     def step_end(self, end: StepEnd) -> StepEnd:
-        content = () if self._in_summary else tuple(map(self._part, end.message.content))
-        self._in_summary = False
+        content = () if self.in_summary else tuple(map(self._part, end.message.content))
+        self.in_summary = False
         # The fingerprint is a hash of the input, against which a guess at the input could be checked.
         fingerprint = end.message.fingerprint if "input" in self._reveal else None
         error = end.error if end.error is None or "errors" in self._reveal else neutral(end.error)

@@ -13,7 +13,7 @@ from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.store import SessionBusyError
 from rxllm.runtime.flow import Flow, Stop
 from rxllm.runtime.log import logger
-from rxllm.runtime.loops import first_to_end
+from rxllm.runtime.loops import call_soon, first_to_end, running_loop
 from rxllm.runtime.pull import Inbox
 from rxllm.web.notes import Note
 from rxllm.web.privacy import neutral
@@ -29,11 +29,27 @@ async def batches_of(source: Observable[Event]) -> Batches:
 
     Leaving early asks the source to stop, so that costs, budgets and listeners still get their `step.end`.
     """
-    inbox: Inbox[Event] = Inbox(Flow.of(loop=asyncio.get_running_loop()))
+    loop = asyncio.get_running_loop()
+    inbox: Inbox[Event] = Inbox(Flow.of(loop=loop))
+    items, arrival = inbox.items, loop.create_future()
+
+    def wake() -> None:
+        if running_loop() is not loop:
+            call_soon(loop, wake)
+        elif not arrival.done():
+            arrival.set_result(None)
+
     inbox.start(source)
     try:
-        while await inbox.has_more():
-            yield [inbox.items.popleft() for _ in range(len(inbox.items))]
+        # This is `Inbox.has_more`, written out: a paced stream waits here once for each event.
+        while True:
+            if count := len(items):
+                yield (items.popleft(),) if count == 1 else [items.popleft() for _ in range(count)]
+            arrival = loop.create_future()
+            if inbox.must_wait(wake):
+                await arrival
+            elif inbox.exhausted():
+                return
     finally:
         await inbox.close(Stop("disconnected"))
 
@@ -78,28 +94,36 @@ class Relay:
 
 
 class KeptAlive:
-    """Takes writes in turn, and makes an empty one of its own after each silence of `seconds`."""
+    """Takes one write at a time, and makes an empty one of its own after each silence of `seconds`."""
 
     def __init__(self, write: Callable[[bytes], Awaitable[None]], seconds: float | None) -> None:
         self._write, self._seconds = write, seconds
-        self._turn = asyncio.Lock()
-        self._last = monotonic()
+        self._last: float | None = monotonic()  # `None` during a write
+        self._beating = asyncio.Lock()
 
     async def write(self, data: bytes) -> None:
-        async with self._turn:
-            await self._write(data)
-            self._last = monotonic()
+        """Writes, after any empty write that has begun."""
+        self._last = None
+        if self._beating.locked():
+            async with self._beating:
+                pass
+        await self._write(data)
+        self._last = monotonic()
 
     async def during(self, work: Coroutine[Any, Any, None]) -> None:
+        """Runs `work`, which makes the writes."""
         await (first_to_end(self._then_last_turn(work), self._beat(self._seconds)) if self._seconds else work)
 
     async def _then_last_turn(self, work: Coroutine[Any, Any, None]) -> None:
         await work
-        await self._turn.acquire()  # so that no empty write is cancelled half-way
+        await self._beating.acquire()  # so that no empty write is cancelled half-way
 
     async def _beat(self, seconds: float) -> None:
         while True:
             last = self._last
-            await asyncio.sleep(last + seconds - monotonic())
-            if self._last == last:
-                await self.write(b"")
+            await asyncio.sleep(seconds if last is None else last + seconds - monotonic())
+            if last is not None and self._last == last:
+                async with self._beating:
+                    await self._write(b"")
+                if self._last == last:
+                    self._last = monotonic()

@@ -30,7 +30,7 @@ from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import Part, ToolCall, ToolResult
 from rxllm.protocol.usage import Usage
 from rxllm.web.encoder import Encoder, json_value
-from rxllm.web.notes import DATA_TAG, Data, Note, Opening, Pending, Sealed
+from rxllm.web.notes import Data, Note, Opening, Pending, Sealed, as_data
 from rxllm.web.privacy import TOOL_FAILED
 
 _ORDINARY_ENDS = (None, "stop", "length", "content-filter", "refusal", "tool-calls", "pause_turn")
@@ -156,8 +156,8 @@ class Walk(Encoder):
                     agent.running[id] = None
             case ToolProgress():
                 value = json_value(event.value)
-                if isinstance(value, dict) and value.get("type") == DATA_TAG:  # as it is after a store
-                    self.on_data(Data(value["name"], value["value"], value.get("id"), "transient" in value))
+                if data := as_data(value):
+                    self.on_data(data)
                 elif is_shown:
                     self.on_progress(agent, id, value)
             case ToolEvent() if is_shown or agent is not self.root:

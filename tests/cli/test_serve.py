@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -56,8 +57,10 @@ def test_the_command(spec):
                 assert said.startswith("Mail ") and "ann@" not in said
                 with pytest.raises(openai.AuthenticationError):
                     client.with_options(api_key="wrong").models.list()
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(20), process.stderr.read().strip()) == (130, "")
         finally:
-            process.terminate()
+            process.kill()
 
 
 @pytest.mark.parametrize(

@@ -74,9 +74,10 @@ def test_blocking_callers_and_other_loops_share_a_store(store):
     assert collect(from_store(store, publication.id))[-1].status == publication.ended.result(10).status
 
 
-@pytest.mark.parametrize("format", ["events", "ai-sdk", "openai"])
+@pytest.mark.parametrize("format", ["events", "ai-sdk", "ag-ui", "openai", "openai-responses", "anthropic"])
 async def test_resuming_from_every_id_loses_and_doubles_nothing(store, format, monkeypatch):
-    monkeypatch.setattr("rxllm.web.formats.openai.time", lambda: 0)
+    for module in ("openai", "responses"):
+        monkeypatch.setattr(f"rxllm.web.formats.{module}.time", lambda: 0)
     await published(store, ANSWERS["loop"])
     whole = frames((await reading(store, format)).body)
     assert [frame["id"] for frame in whole] == [*map(str, range(1, len(whole))), "done"]

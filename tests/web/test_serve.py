@@ -7,7 +7,7 @@ import reactivex
 from reactivex import operators as rx
 from starlette.background import BackgroundTask
 
-from rxllm import ErrorInfo, Labelled, MisuseError, StepStart, pipelines, sources
+from rxllm import ErrorInfo, Labelled, MemoryStore, MisuseError, StepStart, pipelines, sinks, sources, web
 from rxllm import operators as ops
 from rxllm.sinks.serve import serve
 from rxllm.sources.from_events import from_events
@@ -267,3 +267,31 @@ async def test_leaving_a_loop_keeps_a_running_tools_result_and_starts_no_more_st
     await leaving
     assert (seen[-2].content.content, seen[-1].reason) == ("Booked", "disconnected")
     assert len(of_type(seen, "step.start")) == 1
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize(
+    ("format", "shown"),
+    [
+        ("ai-sdk", [{"type": "data-title", "transient": True, "data": None}]),
+        ("ag-ui", [{"type": "CUSTOM", "name": "title", "value": None}]),
+        ("events", []),
+        ("openai", []),
+    ],
+)
+async def test_a_programs_own_data(format, shown, stored):
+    source = sources.chat(sources.fake("Hi."), "Go").pipe(
+        rx.start_with(web.Data("title", None, transient=True))
+    )
+    if stored:
+        store = MemoryStore()
+        source = sources.from_store(store, (await source.pipe(sinks.publish(store))).id)
+        assert text_of(await acollect(source)) == "Hi."
+    sent = payloads((await Client(source.pipe(serve(format)))).body)
+    assert [each for each in sent if "title" in str(each)] == shown
+    assert "Hi." in str(sent)
+
+
+async def test_version_6_of_the_ai_sdk_gets_the_failure_in_place_of_a_retry():
+    sent = payloads((await serving(ANSWERS["retry"], "ai-sdk-6")).body)
+    assert (sent[-3]["errorText"][:10], "reset-step" in str(sent)) == ("overloaded", False)

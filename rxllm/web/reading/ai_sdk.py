@@ -11,6 +11,7 @@ from rxllm.protocol.loose_input import from_url
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, Reasoning, Text, ToolCall, ToolResult, ToolSpec
 from rxllm.tools.results import Deny
+from rxllm.web.encoder import web_url
 from rxllm.web.notes import Opening
 from rxllm.web.reading.request import (
     ClientRequest,
@@ -231,7 +232,7 @@ def _chunks(part: Fields) -> Iterator[dict[str, Any]]:
     elif type == "dynamic-tool" or type.startswith("tool-"):
         if part["state"] != "input-streaming":
             yield from _call_chunks(part)
-    else:
+    elif type != "source-url" or web_url(optional(part, "url", str)):
         yield part
 
 
