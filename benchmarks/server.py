@@ -101,11 +101,14 @@ async def _answer(path, writer):
 
 async def _connection(reader, writer):
     _counts["connections"] += 1
-    with suppress(asyncio.IncompleteReadError, OSError, asyncio.CancelledError):
+    with suppress(asyncio.IncompleteReadError, OSError, asyncio.CancelledError, json.JSONDecodeError):
         while True:
             head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
-            await reader.readexactly(int(head.partition("content-length:")[2].partition("\r")[0] or 0))
-            await _answer(head.split()[1], writer)
+            body = await reader.readexactly(int(head.partition("content-length:")[2].partition("\r")[0] or 0))
+            path = head.split()[1]
+            if "/by-prompt/" in path:  # a proxy has one URL for all streams, so the prompt names the stream
+                path = path.replace("by-prompt", json.loads(body)["messages"][0]["content"])
+            await _answer(path, writer)
             await writer.drain()
     writer.close()
 

@@ -23,6 +23,8 @@ from rxllm.protocol.tokens import billed_usage
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.usage import Cost, Usage
 
+REWOUND = "rewound"  # the reason of a `loop.end` with which a session goes back to an earlier point
+
 _ZERO = Decimal(0)
 NO_COST = Cost(total=_ZERO, input=_ZERO, output=_ZERO, cache_read=_ZERO, cache_write=_ZERO)
 
@@ -81,7 +83,7 @@ class RunState(Struct, omit_defaults=True):
             self.sub_agents[event.call_id].feed(event.event, root or self)
         elif type(event) is UserInput:
             self.inputs.append(event.message)
-        elif type(event) is LoopEnd and event.transcript:
+        elif type(event) is LoopEnd and (event.transcript or event.reason == REWOUND):
             self.close_turn()
             self.earlier, self.shortened = list(event.transcript), list(event.compacted) or None
 

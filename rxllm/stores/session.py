@@ -11,11 +11,11 @@ import msgspec
 
 from rxllm.catalog.pricing import price_bill
 from rxllm.protocol.errors import MisuseError, StreamError
-from rxllm.protocol.events import Event, StepEnd, StepStart, UserInput, event_from_json
+from rxllm.protocol.events import Event, LoopEnd, StepEnd, StepStart, UserInput, event_from_json
 from rxllm.protocol.json import dumps
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import ToolCall
-from rxllm.protocol.run_state import RunState, awaiting_decision
+from rxllm.protocol.run_state import REWOUND, RunState, awaiting_decision
 from rxllm.protocol.store import SessionStore
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.usage import Cost
@@ -90,6 +90,8 @@ class Session:
         async for event in self._events(await self.store.read(self.id)):
             if type(event) is StepEnd and event.compacted:
                 compactions.append((len(state.earlier or ()), event.compacted))
+            elif type(event) is LoopEnd:  # a rewind, after which the model is sent the whole history again
+                compactions.clear()
             state.feed(event)
         if not (messages := state.transcript.messages[:at]):
             raise MisuseError(f"The session {self.id!r} has no messages to copy.")
@@ -111,6 +113,26 @@ class Session:
                 journal.note(event)
             await journal.commit()
         return fork
+
+    async def rewind(self, at: int) -> None:
+        """Goes back to an earlier point. What came after stays in the log, and still counts in the cost.
+
+        Args:
+            at: How many messages to keep, as in `transcript[:at]`.
+
+        Example:
+            ```python
+            from rxllm import MemoryStore, Session, pipelines, sources
+
+            session = Session(MemoryStore(), "chat-7")
+            await pipelines.loop(sources.fake("At six."), "When is high tide?", session=session)
+            await session.rewind(1)
+            assert len(await session.transcript()) == 1
+            ```
+        """
+        async with self._held() as (state, journal):
+            journal.note(LoopEnd(REWOUND, transcript=state.transcript[:at]))
+            await journal.commit()
 
     async def delete(self) -> None:
         """Removes it from the store. Raises `SessionBusyError` while a loop is writing to it."""

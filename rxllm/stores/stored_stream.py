@@ -1,9 +1,10 @@
 """A stream that is read from a store. It is the same at each reading, so a sink may resume it."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from time import monotonic
+from typing import Any
 
 import msgspec
 
@@ -17,6 +18,8 @@ from rxllm.runtime.stream import Stream
 
 DONE = "done"  # the id of the terminal event
 BAD_EVENT_ID = ErrorInfo("invalid-request", "The Last-Event-ID is not the id of an event of this stream.")
+
+NOTE_MARK = b"#"  # begins a line that is not an event, but a note for the formats of `sinks.serve`
 
 _POLL_SECONDS = 0.05
 
@@ -34,15 +37,27 @@ class StoredStream(Stream[Event]):
         self.id, self.after = id, after
         self._store, self._wait = store, wait
 
-    async def batches(self) -> AsyncGenerator[list[Event], None]:
-        """`Store.follow`, as events. It starts at the beginning, as closing a part takes all of its text."""
+    async def batches(
+        self, read_note: Callable[[bytes], Any] | None = None
+    ) -> AsyncGenerator[list[Any], None]:
+        """`Store.follow`, as events. It starts at the beginning, as closing a part takes all of its text.
+
+        Notes are left out, unless there is a `read_note` to decode them.
+        """
         deadline, found = monotonic() + self._wait, False
         while True:
             try:
                 async with aclosing(self._store.follow(self.id)) as writes:
                     async for lines in writes:
                         found = True
-                        yield [event_from_json(line) for line in lines.splitlines()]
+                        items = []
+                        for line in lines.splitlines():
+                            if not line.startswith(NOTE_MARK):
+                                items.append(event_from_json(line))
+                            elif read_note:
+                                items.append(read_note(line[1:]))
+                        if items or not lines:  # an empty batch means that the reader has caught up
+                            yield items
                 return
             except msgspec.DecodeError as error:
                 raise StreamError(

@@ -227,11 +227,17 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
 ToolLike = Tool | ToolSpec | Callable[..., Any] | Mapping[str, Any]
 
 
+class ClientTool(ToolSpec, frozen=True):
+    """A tool that came in a web request. It is left out if one of the program's own has its name."""
+
+
 def as_tools(tools: Iterable[ToolLike]) -> tuple[Tool | ToolSpec, ...]:
     """Checks the value of a `tools=` option. A function becomes a `Tool`, and a dict a `ToolSpec`."""
     if callable(tools) or isinstance(tools, Mapping):
         raise MisuseError("`tools` is a list, even of one.")
     made = tuple(map(_as_tool, tools))
+    own = {each.name for each in made if type(each) is not ClientTool}
+    made = tuple(each for each in made if type(each) is not ClientTool or each.name not in own)
     names = [spec_of(each).name for each in made]
     if len(set(names)) < len(names):
         raise MisuseError(f"Two tools are named {max(names, key=names.count)!r}.")

@@ -29,12 +29,12 @@ from rxllm import (
 from rxllm import operators as ops
 from rxllm.operators.limiting import limiter
 from rxllm.stores.redis import RedisStore
-from tests.sinks.web import until
 from tests.support import stores
 from tests.support.bodies import answer, words
 from tests.support.server import Answer
 from tests.support.stores import open_store, worker
 from tests.support.streams import acollect, collect, decoding, of_type, result
+from tests.web.support import until
 
 store, address, redis_server = stores.store, stores.address, stores.redis_server
 

@@ -11,11 +11,11 @@ from rxllm import operators as ops
 from rxllm.operators.limiting import limiter
 from rxllm.operators.rate_limit import RateLimit, rate_limit
 from rxllm.stores.sqlite import SqliteStore
-from tests.sinks.web import until
 from tests.support import stores
 from tests.support.bodies import answer
 from tests.support.stores import worker
 from tests.support.streams import acollect, decoding
+from tests.web.support import until
 
 store, address, redis_server = stores.store, stores.address, stores.redis_server
 

@@ -10,8 +10,8 @@ from rxllm import operators as ops
 from tests.operators.test_continuing import reply, scripted
 from tests.operators.test_guard import is_good
 from tests.operators.test_text_calls import FORMATS, tide
-from tests.sinks.web import Client
 from tests.support.streams import collect, of_type
+from tests.web.support import Client
 
 
 def run():

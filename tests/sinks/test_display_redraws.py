@@ -7,7 +7,7 @@ from reactivex.testing import TestScheduler
 from rxllm import ContentEnd, Image, Labelled, Reasoning, StepStart, TextDelta, ToolCall, ToolProgress, sinks
 from tests.sinks.cells import Cell
 from tests.sinks.pages import Page
-from tests.sinks.web import step
+from tests.web.support import step
 
 IMAGE = ContentEnd(9, Image(bytes(1_700_000), "image/png"))
 

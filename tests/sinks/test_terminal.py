@@ -4,7 +4,7 @@ import reactivex
 
 from rxllm import ErrorInfo, Message, Rates, Reasoning, Usage, UserInput, pipelines, sinks, sources, tool
 from rxllm import operators as ops
-from tests.sinks.web import step
+from tests.web.support import step
 
 
 def printed(source):

@@ -11,9 +11,9 @@ from rxllm import MisuseError, StreamError
 from rxllm.protocol.store import SessionBusyError
 from rxllm.stores import sqlite, sqlite_file, sqlite_thread
 from rxllm.stores.sqlite import SqliteStore
-from tests.sinks.web import until
 from tests.stores.test_logs import append, hold_when_free
 from tests.support.stores import worker
+from tests.web.support import until
 
 
 @pytest.fixture
