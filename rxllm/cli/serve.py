@@ -1,14 +1,12 @@
 """Serve pipeline specs as models, to programs that speak OpenAI's or Anthropic's API."""
 
-import asyncio
 import gc
 import logging
 import os
 import socket
 import sys
-import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -24,14 +22,9 @@ from rxllm.pipelines.specs.writer import is_sink
 from rxllm.protocol.errors import MisuseError, missing_extra
 from rxllm.protocol.events import Event
 from rxllm.render.terminal import printable
-from rxllm.runtime.loops import first_to_end
 from rxllm.web import Turn, gateway
 
 KEY_VARIABLE = "RXLLM_SERVE_KEY"
-
-_BUSY = 50  # open requests
-_ROUND_SECONDS = 0.01
-_TURNS_IN_A_ROUND = 4  # of the event loop: enough for an event to be read, and then written
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -80,25 +73,8 @@ def run(options: Namespace) -> int:
         print(printable(f"Serving {', '.join(models)} at {url}"), file=sys.stderr, flush=True)
         # Requests leave little cyclic garbage, and looking for it at the usual rate is costly.
         gc.set_threshold(50_000)
-        server = uvicorn.Server(config)
-        with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-            runner.run(first_to_end(server.serve([ours]), _work_in_rounds(server.server_state.tasks)))
+        uvicorn.Server(config).run([ours])
     return 0
-
-
-async def _work_in_rounds(requests: Sized) -> None:
-    """With many requests open, lets their events gather for a moment, and then handles them together.
-
-    Waking the process for each event costs more than the event does. A round that is full does not wait.
-    """
-    while True:
-        began = time.monotonic()
-        if len(requests) < _BUSY:
-            await asyncio.sleep(0.05)
-            continue
-        for _ in range(_TURNS_IN_A_ROUND):
-            await asyncio.sleep(0)
-        time.sleep(max(began + _ROUND_SECONDS - time.monotonic(), 0))
 
 
 def _models(paths: list[Path]) -> dict[str, Callable[[Turn], Observable[Event]]]:
