@@ -12,7 +12,11 @@ Entry = TypeVar("Entry")
 
 
 class Backlog(Stage[Event, Event], Generic[Entry]):
-    """The source's completion or error waits behind the queue. A subclass may `hold` the flow meanwhile."""
+    """Delays the source's completion or error until the queue is empty.
+
+    A subclass fills `queue`, calls `drain`, and defines `advance`. It may pause the source with
+    `flow.hold(self)`, which lasts until the queue is empty.
+    """
 
     def __init__(self) -> None:
         self.queue: deque[Entry] = deque()

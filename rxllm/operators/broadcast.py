@@ -23,6 +23,17 @@ def broadcast() -> Operator[Event, Event]:
 
     Each consumer gets every event from the beginning, at its own pace. The source waits only while all of
     them are behind, and is cancelled if all of them leave.
+
+    Example:
+        ```python
+        import asyncio
+
+        from rxllm import operators as ops, sinks, sources
+
+        shared = sources.chat(sources.fake("At noon."), "When?").pipe(ops.broadcast())
+        message, end = await asyncio.gather(shared.pipe(sinks.final_message()), shared.pipe(sinks.result()))
+        assert message == end.message
+        ```
     """
 
     def apply(source: Observable[Event]) -> Stream[Event]:
@@ -33,12 +44,14 @@ def broadcast() -> Operator[Event, Event]:
 
 
 class _Notice(NamedTuple):
-    """Travels in the log beside the events, for `Downstream.notify`."""
+    """A notice from the source. It is logged with the events, so that late consumers get it too."""
 
-    news: Notice
+    notice: Notice
 
 
 class _Hub:
+    """Subscribes to the source once, and writes what it emits to a log that each consumer reads."""
+
     def __init__(self, source: Observable[Event]) -> None:
         self._source = source
         self.log: Log[Event | _Notice] = Log(self._readers_changed)
@@ -47,15 +60,16 @@ class _Hub:
         self._lock = Lock()
 
     def connect(self, first: Flow) -> None:
-        told = first.downstream.for_all_requests()._replace(
+        """Starts the request on the first consumer's event loop. Later calls do nothing."""
+        downstream = first.downstream.for_all_requests()._replace(
             runs_tools=first.downstream.runs_tools,
             is_shared=True,
-            notify=lambda news: self.log.append(_Notice(news)),
+            notify=lambda notice: self.log.append(_Notice(notice)),
         )
         with self._lock:
             if self.flow:
                 return
-            self.flow = Flow(Subscription(first.subscription.loop, first.subscription.base), told)
+            self.flow = Flow(Subscription(first.subscription.loop, first.subscription.base), downstream)
         if first.stop:
             self.flow.request_stop(first.stop)
         Stream(Stopping, self._source).attach(self, self.flow)
@@ -106,9 +120,9 @@ class _Consumer(StopGuard):
     def on_next(self, item: Event | _Notice) -> None:
         if type(item) is not _Notice:
             return super().on_next(item)
-        if type(item.news) is Identity:
-            self.tracker.identity = item.news
-        return self.flow.downstream.notify(item.news)
+        if type(item.notice) is Identity:
+            self.tracker.identity = item.notice
+        return self.flow.downstream.notify(item.notice)
 
     def source_will_end(self, stop: Stop) -> bool:
         log, flow = self._hub.log, self._hub.flow

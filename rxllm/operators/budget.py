@@ -24,7 +24,7 @@ from rxllm.protocol.usage import dollars as to_decimal
 from rxllm.runtime.flow import Stop
 from rxllm.runtime.iterables import Pulling
 from rxllm.runtime.loops import running_loop
-from rxllm.runtime.naming import SPEC_OPTIONS, in_specs
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.prices import load_prices
 from rxllm.runtime.stage import Staged
 from rxllm.runtime.stream import Operator, operator
@@ -55,7 +55,7 @@ class _Answers:
 
     @property
     def likely_least(self) -> int:
-        """One answer says too little about the next."""
+        """The fewest tokens to expect. It is 0 until two answers have finished: one is too few to go by."""
         return self.shortest if self.finished > 1 else 0
 
 
@@ -145,8 +145,7 @@ class Budget(Limiter):
     def _prepare(self, request: Request) -> None:
         if request.state == "new":
             request.input_amount = self._amount(request.input, request.start)
-        asked = request.start.max_tokens  # a bad one is refused later, with a clear error
-        tokens = asked if type(asked) is int and asked > 0 else self._answers[request.start.model].to_reserve
+        tokens = request.max_tokens or self._answers[request.start.model].to_reserve
         if tokens != request.expected_output:
             request.expected_output = tokens
             request.expected = self._with_output(request, tokens + _TEMPLATE_TOKENS)
@@ -158,8 +157,8 @@ class Budget(Limiter):
         if request.expected <= max(left - promised, ZERO):
             return 0
         if promised:
-            return inf
-        # It runs alone on what is left, unless its answer would surely be cut.
+            return inf  # it waits until the others have given back what they do not use
+        # No other request is running, so it gets what is left, unless even a short answer would not fit.
         least = min(self._answers[request.start.model].likely_least, request.expected_output)
         return 0 if self._with_output(request, least) <= left else _SPENT
 
@@ -168,7 +167,8 @@ class Budget(Limiter):
         self._cut_if_spent()
 
     def _charge(self, request: Request, usage: Usage | None, end: StepEnd | None) -> None:
-        if request.has_ended and usage is request.usage:  # both its events and its own report tell the end
+        # A step's end is reported twice: by its step.end event, and by the request itself.
+        if request.has_ended and usage is request.usage:
             return
         response_model = end.message.response_model if end else None
         amount = self._amount(usage, request.start, response_model) if usage else ZERO
@@ -199,9 +199,6 @@ class Budget(Limiter):
         for request in tuple(self._running):
             if not request.has_ended:
                 request.stop(stop)
-
-
-SPEC_OPTIONS[Budget] = ("dollars", "tokens", "rates")
 
 
 @in_specs("operator", "allowance")
@@ -248,7 +245,10 @@ class _Spending(Metering):
 
 
 def _reads_an_iterator(source: Staged[Any]) -> bool:
-    """Such a source has no gate and no cache, and its first read may send a request."""
+    """Whether the chain begins with an iterator, such as an SDK's stream.
+
+    Its first read may send a request, and no gate could refuse that. So it must be stopped beforehand.
+    """
     while source._source is not None:
         source = source._source
     return isinstance(source._stage(), Pulling)

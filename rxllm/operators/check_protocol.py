@@ -8,7 +8,23 @@ from rxllm.runtime.stream import Operator, operator
 
 @in_specs("operator")
 def check_protocol() -> Operator[Event, Event]:
-    """Fails with `ProtocolError`, naming the rule and the event, on a stream that breaks the grammar."""
+    """Fails with `ProtocolError`, naming the rule and the event, on a stream that breaks the grammar.
+
+    Use it to test a source or an operator of your own. A valid stream passes unchanged.
+
+    Example:
+        ```python
+        from reactivex import operators as rx
+
+        from rxllm import ProtocolError, operators as ops, sources
+
+        without_start = sources.chat(sources.fake("At noon."), "When?").pipe(rx.skip(1))
+        try:
+            await without_start.pipe(ops.check_protocol())
+        except ProtocolError as error:
+            print(error)
+        ```
+    """
     return operator(_Checking)
 
 

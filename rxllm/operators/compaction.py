@@ -6,6 +6,7 @@ from reactivex import Observable
 
 from rxllm.catalog.pricing import context_window_of
 from rxllm.operators.cancel import Signalled
+from rxllm.operators.misuse import require_count, require_sync
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import Event, StepEnd, StepStart
 from rxllm.protocol.tokens import billed_usage
@@ -25,14 +26,37 @@ def take_until_compaction(
 ) -> Operator[Event, Event]:
     """Ends the stream at the first step that fills the usable window or overflows it.
 
-    That step's end has `needs_compaction` set, and its tool results still arrive. An answer is cut short
-    only by `when`: a predicate on events, or an observable.
+    That step's end has `needs_compaction` set, and its tool results still arrive. You then shorten the
+    conversation and go on. To have that done for you, use `pipelines.loop(compact=True)`.
+
+    Args:
+        context_window: The model's window, in tokens. By default, it is looked up.
+        reserve: The tokens to keep free for an answer. By default 16,384, or a quarter of a small window.
+        when: A further reason to end: a predicate on events, or an observable that emits. Only this can cut
+            an answer short.
+
+    Example:
+        ```python
+        from rxllm import operators as ops, sinks, sources
+
+        answer = sources.chat(sources.fake("Noted."), "A long report. " * 100)
+        end = await answer.pipe(ops.take_until_compaction(context_window=200), sinks.result())
+        assert end.needs_compaction
+        ```
     """
+    check_window(context_window, reserve)
+    require_sync(when=when)
+    return operator(lambda: _UntilCompaction(context_window, reserve, when))
+
+
+def check_window(context_window: int | None, reserve: int | None) -> None:
+    """Refuses sizes that leave no room for a conversation."""
+    if reserve is not None:
+        require_count("reserve", reserve, least=0)
     if context_window is not None and context_window <= (reserve or 0):
         raise MisuseError(
             f"A context_window of {context_window} leaves no room beside a reserve of {reserve or 0}."
         )
-    return operator(lambda: _UntilCompaction(context_window, reserve, when))
 
 
 def usable_window(context_window: int, reserve: int | None) -> int:
@@ -55,12 +79,9 @@ class _UntilCompaction(Signalled):
             load_prices_ahead(self)
 
     def saw(self, event: Event) -> None:
-        if (
-            self._predicate
-            and type(event) is not StepEnd
-            and not self.upstream.stop
-            and self._predicate(event)
-        ):
+        if type(event) is StepEnd or self.upstream.stop:  # `step_ended` asks the predicate about a step.end
+            return
+        if self._predicate and self._predicate(event):
             self.stop(Stop(_REASON))
 
     def step_ended(self, end: StepEnd) -> StepEnd:

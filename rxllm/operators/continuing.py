@@ -2,12 +2,13 @@
 
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rxllm.operators.misuse import require_count, several_streams_error
 from rxllm.operators.rewriting import Edit, Rewriting, Shown
 from rxllm.parsing.logprobs import tokens_outside
-from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import (
     TEXT_DELTAS,
     ContentStart,
@@ -20,7 +21,7 @@ from rxllm.protocol.events import (
     whole_part,
 )
 from rxllm.protocol.messages import Message
-from rxllm.protocol.parts import Part, Reasoning, Refusal, Text, ToolCall
+from rxllm.protocol.parts import Part, Reasoning, Refusal, Text
 from rxllm.protocol.tokens import billed_usage
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.usage import Usage
@@ -57,38 +58,44 @@ def continue_on_length(max_continuations: int = 3) -> Operator[Event, Event]:
         assert end.reason == "stop"
         ```
     """
-    if not isinstance(max_continuations, int) or max_continuations < 0:
-        raise MisuseError(f"max_continuations is a whole number from 0 up, not {max_continuations!r}.")
+    require_count("max_continuations", max_continuations, least=0)
     return operator(lambda: _Continuing(max_continuations))
+
+
+class _OpenText(NamedTuple):
+    """The answer's last text part. It has ended, but is kept open in case the answer is continued."""
+
+    shown: Shown
+    part: Text
 
 
 class _Continuing(Rewriting):
     def __init__(self, max_continuations: int) -> None:
         super().__init__()
         self._left = max_continuations
-        self._options: RequestOptions | None = None  # only a source that tells these can be asked again
+        self._options: RequestOptions | None = None  # None if the source is no request that we can repeat
         self._first = self._request = StepStart()
         self._ended: list[tuple[StepStart, StepEnd]] = []  # the requests of the open step
-        self._cut: StepEnd | None = None  # it waits for its source to complete
+        self._cut: StepEnd | None = None  # an end at the token limit, held until its source completes
         self._so_far = Message("assistant")  # what the running request continues
         self._is_prefill = False
         self._seam: Seam | None = None
-        self.last_text: tuple[Shown, Text] | None = None  # it has ended, but stays open to be continued
+        self.last_text: _OpenText | None = None
 
     def start(self) -> None:
         self._subscribe(None)
 
     def _subscribe(self, request: StepRequest | None) -> None:
-        told = self.flow.downstream._replace(repeated_by="continue_on_length", notify=self._notified)
+        downstream = self.flow.downstream._replace(repeated_by="continue_on_length", notify=self._notified)
         self._upstream = self.branch(
-            told._replace(replacement=request, step_request=request) if request else told
+            downstream._replace(replacement=request, step_request=request) if request else downstream
         )
         self.connect(self._upstream)
 
-    def _notified(self, news: Notice) -> None:
+    def _notified(self, notice: Notice) -> None:
         if not self._so_far.content:
-            self._options = news if type(news) is RequestOptions else self._options
-            self.flow.downstream.notify(news)
+            self._options = notice if type(notice) is RequestOptions else self._options
+            self.flow.downstream.notify(notice)
 
     def on_next(self, event: Event) -> None:
         if type(event) is TextDelta:
@@ -103,16 +110,14 @@ class _Continuing(Rewriting):
             super().on_next(event)
 
     def rewrite_nested(self, item: Nested) -> None:
-        raise MisuseError(
-            "continue_on_length continues one request. Pipe it into each of the streams instead."
-        )
+        raise several_streams_error("continue_on_length")
 
     def edit(self, start: ContentStart) -> Edit:
         is_text = start.content_type == "text"
         seam, before = self._seam if is_text else None, self.last_text
         if seam and before:
             self._seam = self.last_text = None
-            return _Text(self, before[0], seam, before[1])
+            return _Text(self, before.shown, seam, before.part)
         self._close_last_text()
         if not is_text:
             return Shown(self, start)
@@ -126,7 +131,7 @@ class _Continuing(Rewriting):
     def _close_last_text(self) -> None:
         if last := self.last_text:
             self.last_text = None
-            last[0].close(last[1])
+            last.shown.close(last.part)
 
     def _request_began(self, start: StepStart) -> None:
         self._request, self._seam = start, None
@@ -157,15 +162,14 @@ class _Continuing(Rewriting):
             self._end(end)
 
     def _can_continue(self, end: StepEnd) -> bool:
+        can_ask_again = self._left > 0 and self._options is not None and self._first.input is not None
+        if not can_ask_again or end.purpose != "answer" or end.retrying:
+            return False
         message = self._message()
-        has_call = any(isinstance(part, ToolCall) for part in message.content)
-        is_asked = self._options is not None and self._first.input is not None and end.purpose == "answer"
-        return (
-            self._left > 0 and is_asked and not end.retrying and not has_call and bool(message.text.strip())
-        )
+        return bool(message.text.strip()) and not message.tool_calls
 
     def _message(self) -> Message:
-        last = [self.last_text[1]] if self.last_text else []
+        last = [self.last_text.part] if self.last_text else []
         return Message.assistant(*filter(None, self.parts), *last)
 
     def on_completed(self) -> None:
@@ -205,9 +209,8 @@ class _Continuing(Rewriting):
 
     def _with_totals(self, last: StepEnd) -> StepEnd:
         ends, bills = [end for _, end in self._ended], self._bills()
-        if any(
-            start.model != self._first.model for start, _ in self._ended
-        ):  # one price has to serve for all
+        # If a fallback changed the model, all the requests are still priced as the first model's.
+        if any(start.model != self._first.model for start, _ in self._ended):
             bills = [replace(bill, estimated=True) for bill in bills]
         usage = None
         if bills:
@@ -226,7 +229,7 @@ class _Continuing(Rewriting):
 
 
 class _Text(Edit):
-    """A text part, which goes on in the outgoing part that holds `before`."""
+    """Appends an incoming text part to `shown`, which already holds `before`, and drops repeated text."""
 
     def __init__(self, stage: _Continuing, shown: Shown, seam: Seam | None, before: Text) -> None:
         self._stage, self._shown, self._seam, self._before = stage, shown, seam, before
@@ -251,6 +254,6 @@ class _Text(Edit):
                 part, citations=(*before.citations, *part.citations), logprobs=tokens, timing=timing
             )
         if self._shown.index == len(self._stage.parts) - 1:
-            self._stage.last_text = self._shown, part
+            self._stage.last_text = _OpenText(self._shown, part)
         else:
             self._shown.close(part)

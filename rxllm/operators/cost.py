@@ -15,7 +15,19 @@ from rxllm.runtime.stream import Operator, operator
 def accumulate_cost(rates: OwnRates = None) -> Operator[Event, Event]:
     """Sets `cost` and a running `total_cost` on each `step.end`, failed attempts included.
 
-    `rates` are your own, for every model or by model name. A cost that the provider reports wins.
+    A cost that the provider reports is used as it is. If a model's price is unknown, both are `None`.
+
+    Args:
+        rates: Your own prices: one `Rates` for every model, or a dict of them by model name.
+
+    Example:
+        ```python
+        from rxllm import Rates, operators as ops, sinks, sources
+
+        answer = sources.chat(sources.fake("At noon."), "When?")
+        end = await answer.pipe(ops.accumulate_cost(Rates(input=3, output=15)), sinks.result())
+        print(end.cost, end.total_cost)
+        ```
     """
     return operator(lambda: _Costing(rates))
 
@@ -49,5 +61,5 @@ class _Costing(Stage[Event, Event]):
         cost = cost_of(usage, start, self._rates, end.message.response_model)
         for depth in range(len(lane) + 1):
             total = self._totals.get(lane[:depth], NO_COST)
-            self._totals[lane[:depth]] = total and cost and total + cost
+            self._totals[lane[:depth]] = None if total is None or cost is None else total + cost
         return cost

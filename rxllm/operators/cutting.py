@@ -6,9 +6,10 @@ depend on how the deltas fall, or on how soon the source stops.
 
 from msgspec.structs import replace
 
+from rxllm.operators.misuse import several_streams_error
 from rxllm.operators.rewriting import Edit, NotOfAPart, Rewriting, Shown
 from rxllm.operators.stopping import Stopping
-from rxllm.protocol.errors import ErrorInfo, MisuseError
+from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.events import (
     ContentStart,
     Event,
@@ -44,11 +45,13 @@ class Cut:
         return self._stop.reason
 
     def make(self, status: Status, reason: str, error: ErrorInfo | None = None, detail: str = "") -> None:
+        """Cuts the stream here, and closes the request. `detail` becomes the message's `provider_reason`."""
         self.is_made, self._status, self._provider_reason = True, status, detail
         self._stop = Stop(reason, error)
         self.stopper.stop(self._stop)
 
     def ending(self, end: StepEnd) -> StepEnd:
+        """The source's `step.end`, with the status and reason of the cut."""
         status, error = self._status, self._stop.error
         reason = None if error else self._stop.reason
         message = replace(
@@ -61,6 +64,8 @@ class Cut:
 
 
 class Cutting(Rewriting):
+    """Drops the parts that begin after the cut, and the results of calls among them."""
+
     def __init__(self, cut: Cut) -> None:
         super().__init__(cut)
         self.cut = cut
@@ -97,7 +102,7 @@ class Cutting(Rewriting):
             return None if self._hides(event.call_id) else event
         if type(event) is LoopEnd:
             return event
-        if self._ended:  # the source had promised a retry, or had gone on already
+        if self._ended:  # the source went on to a retry or another step before it saw the stop
             return None
         if type(event) is StepStart:
             self.step = event
@@ -108,10 +113,7 @@ class Cutting(Rewriting):
 
     def rewrite_nested(self, item: Nested) -> None:
         if not isinstance(item, ToolEvent):
-            name = self.cut.operator_name
-            raise MisuseError(
-                f"{name} cannot stop one of several streams. Pipe it into each of them instead."
-            )
+            raise several_streams_error(self.cut.operator_name)
         if not self._hides(item.call_id):
             self.pass_nested(item)
 
@@ -127,6 +129,8 @@ class Cutting(Rewriting):
 
 
 class UntilCut(Shown):
+    """Shows a part up to the cut. A tool call that is still open then is marked as cut off."""
+
     stage: Cutting
 
     def feed(self, delta: str) -> None:

@@ -160,6 +160,8 @@ def _driving(machine: Callable[[], Machine[In, Out]]) -> Operator[In, Out]:
 
 
 class _Driving(Stage[In, Out]):
+    """Runs one of the machines in `parsing/` as a stage."""
+
     def __init__(self, machine: Machine[In, Out]) -> None:
         self._machine = machine
 
@@ -184,7 +186,10 @@ class _Driving(Stage[In, Out]):
 
 
 class _Framing(Stage[bytes, Frame | End]):
-    """This is where a stop takes effect, so that it passes through every stage that holds something."""
+    """Cuts bytes into frames, and turns a stop or a network failure into a last item, `End`.
+
+    `End` passes through the later stages, so each of them gives up what it was holding back.
+    """
 
     def __init__(self, framer: Framer, max_bytes: int) -> None:
         self._framer, self._max_bytes = framer, max_bytes

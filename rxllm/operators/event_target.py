@@ -1,7 +1,7 @@
 """Listeners, by event name."""
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, NamedTuple, TypeVar, overload
 
 from rxllm.protocol import events as e
 from rxllm.protocol.errors import MisuseError, unknown_name
@@ -101,40 +101,79 @@ class Registrar:
         return register if listener is None else register(listener)
 
 
+class _Entry(NamedTuple):
+    name: str
+    listener: Listener[Any]  # as it was given, for `off`
+    call: Listener[Any]  # the listener, or the wrapper that `once` puts around it
+
+
 class TextEventTarget:
     """Holds listeners. `ops.with_event_target` and `sinks.dispatch` call them, in the order they were added.
 
     Listeners may be `async def`. The name "*" stands for every event.
+
+    Attributes:
+        on: Adds a listener: `target.on(name, listener)`, or `@target.on(name)` as a decorator.
+        once: As `on`, but the listener is removed after its first event.
+
+    Example:
+        ```python
+        from rxllm import TextEventTarget, sinks, sources
+
+        target = TextEventTarget()
+
+        @target.on("text.delta")
+        def show(event):
+            print(event.delta, end="")
+
+        await sources.chat(sources.fake("Hi there."), "Hi").pipe(sinks.dispatch(target))
+        ```
     """
 
     def __init__(self) -> None:
-        self._entries: list[tuple[str, Listener[Any], Listener[Any]]] = []
+        self._entries: list[_Entry] = []
         self.listeners: dict[type, tuple[Listener[Any], ...]] = dict.fromkeys(e.EVENT_TYPES.values(), ())
-        self.on = Registrar(lambda name, listener: self._add(name, listener, listener))
+        self.on = Registrar(self._add)
         self.once = Registrar(self._add_once)
 
     def off(self, name: str, listener: Listener[Any] | None = None) -> None:
-        """Removes a listener of this name, or all of them."""
+        """Removes listeners.
+
+        Args:
+            name: The name that they were added under.
+            listener: The one to remove. By default, all of that name.
+
+        Example:
+            ```python
+            from rxllm import TextEventTarget
+
+            target = TextEventTarget()
+            target.on("text.delta", print)
+            target.off("text.delta", print)
+            ```
+        """
         _check(name)
-        self._keep(lambda entry: entry[0] != name or listener not in (None, entry[1]))
+        self._remove(lambda entry: entry.name == name and listener in (None, entry.listener))
+
+    def _add(self, name: str, listener: Listener[Any]) -> None:
+        self._set([*self._entries, _Entry(name, listener, listener)])
 
     def _add_once(self, name: str, listener: Listener[Any]) -> None:
-        unused = [listener]
+        unused = [listener]  # a stream may have taken the listeners for its next event already
 
         def once(event: e.Event) -> object:
-            self._keep(lambda entry: entry[2] is not once)
+            self._remove(lambda entry: entry.call is once)
             return unused.pop()(event) if unused else None
 
-        self._add(name, listener, once)
+        self._set([*self._entries, _Entry(name, listener, once)])
 
-    def _add(self, name: str, listener: Listener[Any], call: Listener[Any]) -> None:
-        self._entries.append((name, listener, call))
-        self._keep(lambda _: True)
+    def _remove(self, matches: Callable[[_Entry], bool]) -> None:
+        self._set([entry for entry in self._entries if not matches(entry)])
 
-    def _keep(self, wanted: Callable[[tuple[str, Listener[Any], Listener[Any]]], bool]) -> None:
-        self._entries = list(filter(wanted, self._entries))
-        for name, kind in e.EVENT_TYPES.items():
-            self.listeners[kind] = tuple(call for heard, _, call in self._entries if heard in (name, "*"))
+    def _set(self, entries: list[_Entry]) -> None:
+        self._entries = entries
+        for name, kind in e.EVENT_TYPES.items():  # in place, since running streams hold this dict
+            self.listeners[kind] = tuple(entry.call for entry in entries if entry.name in (name, "*"))
 
 
 def _check(name: str) -> None:

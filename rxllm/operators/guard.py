@@ -83,7 +83,7 @@ class _Blocking(Cutting):
 
     def start(self) -> None:
         self.emit = self._record
-        self.connect()
+        self.connect()  # `guard` has put the stopper further upstream, in front of the checks
 
     def _record(self, event: Event) -> None:
         self._run.feed(event)
@@ -105,12 +105,14 @@ class _Blocking(Cutting):
     def rewrite(self, event: NotOfAPart) -> Event | None:
         if type(event) is Raw:  # it holds text that has not been judged
             return None
+        if not self.cut.is_made:
+            return super().rewrite(event)
         # The source may have run ahead of the block, so its transcripts may hold what was never judged.
-        if self.cut.is_made and type(event) is StepStart:
+        if type(event) is StepStart:
             event = replace(event, input=self._run.compacted or event.input)
-        elif self.cut.is_made and type(event) is ToolEnd and event.call_id in self._sub_agents:
+        elif type(event) is ToolEnd and event.call_id in self._sub_agents:
             event = replace(event, error=_WITHHELD)  # a sub-agent's error quotes what it had written
-        elif self.cut.is_made and type(event) is LoopEnd:
+        elif type(event) is LoopEnd:
             whole, compacted = self._run.transcript, self._run.compacted
             event = replace(
                 event, reason=self.cut.reason, detail=None, transcript=whole, compacted=compacted, pending=()
@@ -126,7 +128,7 @@ class _Passed(UntilCut):
 
 
 class _Withheld(Edit):
-    """The result of a sub-agent, which repeats its text."""
+    """Replaces a sub-agent's result after a block, since the result repeats the sub-agent's text."""
 
     def __init__(self, shown: Shown) -> None:
         self._shown = shown

@@ -42,9 +42,11 @@ logger = logging.getLogger("rxllm")
 
 
 class Verdict:
+    """The outcome of the checks on one stretch of output."""
+
     def __init__(self) -> None:
-        self.has_text = False  # until then, what it covers is still arriving
-        self.unanswered = 0
+        self.has_text = False  # false while the text to check is still arriving
+        self.unanswered = 0  # checks that have yet to return
         self.blocks = False
 
 
@@ -62,7 +64,8 @@ class Judging(Backlog[Event | Verdict]):
         """Called before the event joins the queue."""
         raise NotImplementedError
 
-    def verdict(self) -> Verdict:
+    def add_verdict(self) -> Verdict:
+        """Holds back every later event, until `judge` has been called and its checks have passed."""
         self.queue.append(verdict := Verdict())
         return verdict
 
@@ -117,7 +120,10 @@ class Judging(Backlog[Event | Verdict]):
             task = self.flow.spawn(self._passes(text))
             self._tasks.add(task)
             task.add_done_callback(partial(self._answered, verdict))
-        (self.flow.hold if self._unasked else self.flow.release)(self._unasked_hold)
+        if self._unasked:
+            self.flow.hold(self._unasked_hold)
+        else:
+            self.flow.release(self._unasked_hold)
 
     async def _passes(self, text: str) -> bool:
         try:
@@ -142,6 +148,7 @@ class Judging(Backlog[Event | Verdict]):
             self.on_close(self.later(_SECONDS_AFTER_A_STOP, self._give_up))
 
     def _give_up(self) -> None:
+        """Ends a stopped stream whose checks are still running. Unchecked output is dropped."""
         if (stop := self.flow.interrupt) and self.queue and not self._cut.is_made:
             self._cut.make("failed" if stop.error else "cancelled", stop.reason, stop.error)
             self.drain()
@@ -164,9 +171,9 @@ class JudgingPieces(Judging):
         if type(event) is ToolCallDelta:
             self._calls[lanes, event.index][1].append(event.delta)
         elif isinstance(event, Delta):
-            self.judge(self.verdict(), event.delta)
+            self.judge(self.add_verdict(), event.delta)
         elif type(event) is ContentStart and event.content_type == "tool-call":
-            self._calls[lanes, event.index] = self.verdict(), []
+            self._calls[lanes, event.index] = self.add_verdict(), []
         elif type(event) is ContentEnd and isinstance(event.content, ToolCall):
             verdict, deltas = self._calls.pop((lanes, event.index))
             self.judge(verdict, unescape("".join(deltas)) or _arguments(event.content))
@@ -181,7 +188,7 @@ class JudgingWholes(Judging):
 
     def mark(self, lanes: Lanes, event: Event) -> None:
         if type(event) is ContentStart and event.content_type != "tool-result" and lanes not in self._steps:
-            self._steps[lanes] = self.verdict()
+            self._steps[lanes] = self.add_verdict()
         elif type(event) is StepEnd and (verdict := self._steps.pop(lanes, None)):
             message = event.message
             calls = map(_arguments, message.tool_calls)
@@ -191,13 +198,13 @@ class JudgingWholes(Judging):
 class JudgingInput(Judging):
     """Judges what the user said since the last answer, while the request is on its way."""
 
-    _is_known = True
+    _knows_input = True
 
     def mark(self, lanes: Lanes, event: Event) -> None:
-        if type(event) is ContentStart and not self._is_known:
+        if type(event) is ContentStart and not self._knows_input:
             raise MisuseError('guard(by="input") needs a source that knows its input, such as sources.chat.')
         if type(event) is StepStart and not lanes:
-            self._is_known = event.input is not None or event.purpose != "answer"
+            self._knows_input = event.input is not None or event.purpose != "answer"
 
     def _receive(self, item: Event) -> None:
         super()._receive(item)
@@ -205,7 +212,7 @@ class JudgingInput(Judging):
             # The last message may be an assistant's, as a prefill.
             said = takewhile(_is_not_an_answer, reversed(item.input.messages[:-1]))
             messages = reversed([item.input[-1], *said])
-            self.judge(self.verdict(), "\n\n".join(each.text for each in messages if each.role == "user"))
+            self.judge(self.add_verdict(), "\n\n".join(each.text for each in messages if each.role == "user"))
             self.drain()
 
 

@@ -93,6 +93,7 @@ class _Dispatching(Stage[Event, Event]):
             self._task.add_done_callback(lambda _: first.close())
 
     async def _catch_up(self, listeners: tuple[Listener[Any], ...], event: Event) -> None:
+        """Awaits the remaining listeners of `event`, and then handles the events that came meanwhile."""
         while not self.closed:
             for listener in listeners:
                 try:

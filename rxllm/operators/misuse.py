@@ -1,11 +1,31 @@
-"""Compositions that cannot work, refused with the way to write them."""
+"""Checks that operators and pipelines share. Each error says what to write instead."""
 
 from collections.abc import Iterable
+from inspect import iscoroutinefunction
+from numbers import Integral
 
 from reactivex import Observable
 
 from rxllm.protocol.errors import MisuseError
 from rxllm.runtime.flow import Flow
+
+
+def require_count(name: str, count: object, *, least: int) -> None:
+    """Refuses a value that is not a whole number from `least` up."""
+    if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < least:
+        raise MisuseError(f"{name} cannot be {count!r}. It is a whole number from {least} up.")
+
+
+def require_sync(advice: str = "", /, **callbacks: object) -> None:
+    """Refuses `async def` callbacks. They would never run, and the coroutine would count as true."""
+    for name, callback in callbacks.items():
+        if iscoroutinefunction(callback) or iscoroutinefunction(type(callback).__call__):
+            raise MisuseError(f"rxllm does not await `{name}`, so it cannot be `async def`. {advice}".strip())
+
+
+def several_streams_error(operator_name: str) -> MisuseError:
+    """The error for an operator that reads one stream, and was put after `compare`."""
+    return MisuseError(f"{operator_name} reads one stream. Pipe it into each of the streams instead.")
 
 
 def require_streams(what: str, sources: Iterable[object]) -> None:
@@ -15,7 +35,10 @@ def require_streams(what: str, sources: Iterable[object]) -> None:
 
 
 def refuse_repetition(flow: Flow, what: str, stream: object) -> None:
-    """`stream` stands for the loop or `run_tools` that is being subscribed to."""
+    """Refuses any composition in which a tool could run twice.
+
+    `stream` identifies the loop or `run_tools` that is being subscribed to, and `what` names it in errors.
+    """
     if flow.downstream.runs_tools:
         raise MisuseError(
             f"Tools would run twice, since something after {what} runs them too. "

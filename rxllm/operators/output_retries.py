@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from rxllm.operators.failing import as_failed
 from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.events import ContentStart, Event, StepEnd, StepStart, TextDelta
 from rxllm.protocol.messages import Message
@@ -15,11 +16,12 @@ from rxllm.runtime.stream import Stream
 from rxllm.tools.misfit import MisfitWatch
 from rxllm.tools.output import OutputError, output_schema, read_output
 
-Ask = Callable[[Transcript, bool], Stream[Event]]  # it is told whether a bad answer will be asked for again
+# Makes one attempt. The flag says whether another will follow if the answer does not fit.
+Ask = Callable[[Transcript, bool], Stream[Event]]
 
 
 def retrying_output(ask: Ask, input: Transcript, output: Any, retries: int) -> Stream[Event]:
-    """The last attempt is left as it is, so that a sink reports it as it would with no retries."""
+    """Asks up to `retries` more times. The last attempt is not checked here: the sink reports a misfit."""
     return Stream(lambda: _Checking(ask, input, output, retries)) if retries else ask(input, False)
 
 
@@ -74,8 +76,7 @@ class _Checking(Stage[Event, Event]):
             f"{misfit.message}\n\nAnswer again from the beginning, with only JSON that fits the schema."
         )
         self._next_input = self._input + Message.assistant(message.text or "(no answer)") + correction
-        message = replace(message, status="failed", reason=None)
-        return replace(end, status="failed", reason=None, error=misfit, retrying=True, message=message)
+        return replace(as_failed(end, misfit), retrying=True)
 
 
 def _error(why: str) -> ErrorInfo:

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from math import inf
 from threading import RLock
 
+from rxllm.operators.alarm import Alarm
 from rxllm.operators.backlog import Backlog
-from rxllm.parsing.machine import ignore
 from rxllm.protocol.events import TEXT_DELTAS, Event, StepEnd
-from rxllm.runtime.flow import Cancel
 
 _BACKLOG = 1024  # events waiting their turn, at which the source is asked to pause
 _PACED = frozenset(TEXT_DELTAS.values())
@@ -33,7 +32,7 @@ class _Deadlines:
         hull.append(deadline)
 
     def longest_gap(self, last: Point) -> float:
-        """`last` is the delta that went last, and when."""
+        """The most seconds between deltas that still meets every deadline. `last` was the last one sent."""
         hull = self._hull
         while hull and hull[0][0] <= last[0]:
             hull.popleft()
@@ -47,18 +46,19 @@ def _gap(earlier: Point, later: Point) -> float:
 
 
 class Pacing(Backlog[Event]):
+    """Emits deltas `delay` seconds apart, or faster if one would otherwise wait more than `max_lag`."""
+
     def __init__(self, delay: float, max_lag: float = inf) -> None:
         super().__init__()
         self._delay, self._max_lag = min(delay, max_lag), max_lag
         self._lock = RLock()  # for a source that emits on another thread, such as a subject
         self._deadlines = _Deadlines()
         self._arrived = self._given = 0  # deltas
-        self._given_at, self._timer_at = -inf, inf
-        self._cancel_timer: Cancel = ignore
+        self._given_at = -inf
 
     def start(self) -> None:
         self._clock = self.flow.clock
-        self.on_close(lambda: self._cancel_timer())
+        self._alarm = Alarm(self, self._timer_fired)
         super().start()
 
     def on_next(self, event: Event) -> None:
@@ -66,14 +66,15 @@ class Pacing(Backlog[Event]):
             if type(event) in _PACED:
                 now = self._clock()
                 self._arrived += 1
-                if not self.queue:  # a lull earns no right to hurry
+                if not self.queue:  # after a lull, only this delta may go at once
                     self._given_at = max(self._given_at, now - self._delay)
                 if self._max_lag < inf:
                     self._deadlines.add((self._arrived, now + self._max_lag))
             self.queue.append(event)
             self.drain()
+            # With `max_lag` a long queue drains faster. To pause the source would only move the lag there.
+            is_full = len(self.queue) >= _BACKLOG and self._max_lag == inf
             # A loop must not begin another step before what is downstream has seen this one end.
-            is_full = len(self.queue) >= _BACKLOG and self._max_lag == inf  # a pause would only hide the lag
             if self.queue and (type(event) is StepEnd or is_full):
                 self.flow.hold(self)
 
@@ -97,12 +98,9 @@ class Pacing(Backlog[Event]):
             # When hurrying, the time that a late timer lost is made up.
             self._given, self._given_at = self._given + 1, due if gap < self._delay else now
             return True
-        if due < self._timer_at and not self.closed:
-            self._cancel_timer()
-            self._timer_at, self._cancel_timer = due, self.later(due - now, self._timer_fired)
+        self._alarm.ring_by(due)
         return False
 
     def _timer_fired(self) -> None:
         with self._lock:
-            self._timer_at = inf
             self.drain()

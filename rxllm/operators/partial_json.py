@@ -1,17 +1,17 @@
 from collections.abc import Callable
 from functools import partial
-from inspect import iscoroutinefunction
 from typing import Any, Literal, overload
 
 from msgspec import Struct
 
+from rxllm.operators.misuse import require_sync, several_streams_error
 from rxllm.parsing.json_patches import Patch, PatchedValue
 from rxllm.parsing.live_json import LiveAnswer, LiveArguments
-from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import (
     ContentEnd,
     ContentStart,
     Event,
+    Labelled,
     StepEnd,
     StepStart,
     TextDelta,
@@ -32,6 +32,22 @@ class JsonUpdate(Struct, frozen=True):
     """A change to a call's arguments or, with no `call_id`, to an answer in JSON.
 
     The last update of each is `complete` or `invalid`. If the step is then retried, one more is `withdrawn`.
+
+    Attributes:
+        index: The index of the part in its step.
+        call_id: The call's id, or `None` for an answer.
+        name: The tool's name, or `None` for an answer.
+        status: `"streaming"`, `"complete"`, `"invalid"` or `"withdrawn"`.
+        patches: What has changed since the last update.
+
+    Example:
+        ```python
+        from rxllm import operators as ops, sources
+
+        answer = sources.chat(sources.fake('{"port": "Orla"}'), "Which port?")
+        last = await answer.pipe(ops.partial_json())
+        assert (last.status, last.value) == ("complete", {"port": "Orla"})
+        ```
     """
 
     index: int
@@ -63,14 +79,24 @@ def partial_json(
 ) -> Operator[Event, Any]:
     """Shows tool calls' arguments, and an answer in JSON, while they stream. It is for display only.
 
-    With `on_update`, every event passes on and the updates go to the callback. Without, it emits the updates,
-    and raises `StreamError` if the stream failed.
+    Args:
+        on_update: Gets each `JsonUpdate`, and the events pass on. Without it, the updates are emitted in
+            place of the events.
+        limits: The deepest JSON to accept.
+
+    Raises:
+        StreamError: The stream failed. With `on_update`, nothing is raised.
+
+    Example:
+        ```python
+        from rxllm import operators as ops, sources
+
+        answer = sources.chat(sources.fake(sources.fake_call("tide", port="Orla")), "High tide?")
+        async for update in answer.pipe(ops.partial_json()):
+            print(update.name, update.status, update.value)
+        ```
     """
-    if iscoroutinefunction(on_update):
-        raise MisuseError(
-            "partial_json does not await its callback. "
-            "Use `async for update in sinks.iterate(source.pipe(ops.partial_json()))`."
-        )
+    require_sync("Leave it out, and read the updates with `async for`.", on_update=on_update)
     return operator(lambda: _Reading(on_update, limits.json_depth))
 
 
@@ -106,6 +132,8 @@ class _Reading(Stage[Event, Any]):
             self._answering = event.purpose == "answer"
         elif type(event) is StepEnd:
             self._end_step(event)
+        elif isinstance(event, Labelled):
+            raise several_streams_error("partial_json")
 
     def on_completed(self) -> None:
         if self._last and not self._on_update:
@@ -132,7 +160,7 @@ class _Reading(Stage[Event, Any]):
             self._report(answer, "complete" if answer.live.json.done else "invalid", patches)
 
     def _settle(self, call: _Document, part: ToolCall) -> None:
-        """The final parse has the last word, and the name may have grown."""
+        """Reports the finished call. Its name and arguments replace those that were read on the way."""
         call.start = ContentStart(call.start.index, "tool-call", part.id, part.name)
         self._finished.append(call.start)
         patches = []
@@ -146,9 +174,10 @@ class _Reading(Stage[Event, Any]):
         if self._answer:
             self._end_answer(self._answer, [])
         finished, self._finished = self._finished, []
-        for start in finished if end.retrying else ():
-            nothing = LiveArguments(self._max_depth)
-            self._report(_Document(start, nothing), "withdrawn", [Patch("set", (), None)])
+        if end.retrying:
+            for start in finished:
+                nothing = LiveArguments(self._max_depth)
+                self._report(_Document(start, nothing), "withdrawn", [Patch("set", (), None)])
 
     def _report(self, document: _Document, status: JsonStatus, patches: list[Patch]) -> None:
         if not self.closed:

@@ -11,12 +11,13 @@ from math import ceil, inf, isfinite
 from rxllm.operators.limiting.limiter import Limiter, Verdict
 from rxllm.operators.limiting.metering import Metering
 from rxllm.operators.limiting.request import ZERO, Request
+from rxllm.operators.misuse import require_count
 from rxllm.protocol.errors import ErrorInfo, MisuseError
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.store import LimitStore
 from rxllm.protocol.usage import Usage
 from rxllm.runtime.flow import Stop
-from rxllm.runtime.naming import SPEC_OPTIONS, in_specs
+from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Operator, operator
 from rxllm.stores.tally import Counters
 
@@ -62,12 +63,12 @@ class RateLimit(Limiter):
         if requests is None and tokens is None:
             raise MisuseError("A RateLimit needs requests, tokens, or both.")
         for name, most in ("requests", requests), ("tokens", tokens):
-            if most is not None and (type(most) is not int or most < 1):
-                raise MisuseError(f"{name} is a whole number above 0, not {most!r}.")
+            if most is not None:
+                require_count(name, most, least=1)
         if not (isinstance(per, int | float) and isfinite(per) and per > 0):
             raise MisuseError(f"per is a number of seconds above 0, not {per!r}.")
         super().__init__(store, key, f"rate:{float(per)}")
-        self.requests, self.tokens, self.per = requests, tokens, per
+        self.requests, self.tokens, self.per = requests and int(requests), tokens and int(tokens), per
         self._usual_output: float = _FIRST_GUESS
 
     def __repr__(self) -> str:
@@ -75,8 +76,7 @@ class RateLimit(Limiter):
 
     def _prepare(self, request: Request) -> None:
         if self.tokens:
-            asked = request.start.max_tokens  # a bad one is refused later, with a clear error
-            output = asked if type(asked) is int and asked > 0 else ceil(self._usual_output)
+            output = request.max_tokens or ceil(self._usual_output)
             request.input_amount = Decimal(request.input.total_tokens)
             request.expected = min(request.input_amount + output, Decimal(self.tokens))
 
@@ -116,7 +116,7 @@ class RateLimit(Limiter):
     def _charge(self, request: Request, usage: Usage | None, end: StepEnd | None) -> None:
         tokens = Decimal(usage.total_tokens) if usage and self.tokens else ZERO
         change, request.charged = tokens - request.charged, tokens
-        # What was not foreseen counts from now, since a long answer may outlast the period that it began in.
+        # Tokens beyond the estimate count from now: a long answer may outlast the period that it began in.
         self._count(f"tokens@{self._slot_end() if change > 0 else request.slot_end}", change)
         if end is None or not end.sent:
             self._count(f"requests@{request.slot_end}", -_ONE)
@@ -133,9 +133,6 @@ class RateLimit(Limiter):
         now = self._now()
         for name in [name for name in counters if _end_of(name) <= now]:
             del counters[name]
-
-
-SPEC_OPTIONS[RateLimit] = ("requests", "tokens", "per")
 
 
 @lru_cache(maxsize=4096)

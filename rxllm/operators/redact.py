@@ -6,6 +6,7 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from rxllm.operators.backlog import Backlog
+from rxllm.operators.request_options import reporting_options
 from rxllm.operators.rewriting import Edit, NotOfAPart, Rewriting, Shown, histories_in
 from rxllm.parsing.live_json import opens_object
 from rxllm.protocol.errors import MisuseError
@@ -27,7 +28,7 @@ from rxllm.protocol.events import (
 )
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import TEXT_PARTS, Part, Reasoning, Refusal, Text, ToolCall
-from rxllm.runtime.flow import Notice, RequestOptions
+from rxllm.runtime.flow import RequestOptions
 from rxllm.runtime.loops import running_loop
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Staged
@@ -77,12 +78,10 @@ class _Redacting(Rewriting):
     def start(self) -> None:
         if self.source:
             self.source = Staged(partial(_ReadingAhead, self), self.source)
-            self.connect(self.branch(self.flow.downstream._replace(notify=self._notified)))
+            self.connect(self.branch(reporting_options(self.flow.downstream, self._note_tools)))
 
-    def _notified(self, news: Notice) -> None:
-        if type(news) is RequestOptions:
-            self._redactor.tool_names.update(spec_of(tool).name for tool in news.tools)
-        self.flow.downstream.notify(news)
+    def _note_tools(self, options: RequestOptions) -> None:
+        self._redactor.tool_names.update(spec_of(tool).name for tool in options.tools)
 
     def edit(self, start: ContentStart) -> Edit:
         kind, redactor = start.content_type, self._redactor
@@ -175,6 +174,8 @@ class _ReadingAhead(Backlog[Event]):
 
 
 class _Whole(Shown):
+    """A part with no deltas, such as a tool result. It is redacted at its end."""
+
     def __init__(self, stage: Rewriting, start: ContentStart, redactor: Redactor) -> None:
         super().__init__(stage, start)
         self.redactor = redactor
@@ -196,6 +197,8 @@ class _Text(Edit):
 
 
 class _Arguments(_Whole):
+    """A tool call, whose JSON is redacted as it streams."""
+
     def __init__(self, stage: Rewriting, start: ContentStart, redactor: Redactor) -> None:
         super().__init__(stage, start, redactor)
         self._json = JsonRedaction(redactor)
@@ -203,8 +206,8 @@ class _Arguments(_Whole):
         self._resent = self._paused = False
 
     def feed(self, delta: str) -> None:
-        # Arguments that are sent cumulatively hold each beginning of a secret, which no pattern matches.
-        # So from the first sign of that, nothing more is shown until the call is settled.
+        # Some servers resend all the arguments so far in each delta. One such delta may end halfway through
+        # a secret, where no pattern matches. So from the first sign of that, we wait for the finished call.
         previous, self._previous = self._previous, delta
         self._resent = delta.startswith(previous) and opens_object(previous)
         self._paused = self._paused or self._resent

@@ -8,9 +8,9 @@ from random import uniform
 from msgspec.structs import replace
 from reactivex import Observable
 
-from rxllm.operators.misuse import require_streams
+from rxllm.operators.misuse import require_count, require_streams, require_sync
 from rxllm.parsing.machine import ignore
-from rxllm.protocol.errors import ErrorInfo, MisuseError
+from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.step_tracker import StepTracker
@@ -34,7 +34,7 @@ def retry(
         max_retries: The most requests to make after the first.
         delay: The seconds of the first wait. Waits double, with jitter. A `retry_after` replaces them.
         max_delay: The seconds of the longest wait.
-        when: Narrows the errors that are retried.
+        when: Called with each transient `ErrorInfo`. If it returns false, that error is not retried.
 
     Example:
         ```python
@@ -45,14 +45,14 @@ def retry(
         assert message.text == "At noon."
         ```
     """
-    if max_retries < 0:
-        raise MisuseError(f"max_retries cannot be {max_retries}.")
+    require_count("max_retries", max_retries, least=0)
+    require_sync(when=when)
     check_seconds(delay=delay, max_delay=max_delay, may_be_zero=True)
     return operator(lambda: _Retry(max_retries, delay, max_delay, when))
 
 
 def retry_before_output(source: Observable[Event], max_retries: int) -> Stream[Event]:
-    """What `sources.chat` does by itself."""
+    """The retries that `sources.chat` makes by itself: only of attempts that gave no output."""
     return Stream(lambda: _RetryBeforeOutput(max_retries, 0.5, 60, None), source)
 
 
@@ -76,14 +76,17 @@ def fallback(*sources: Observable[Event], when: When = None) -> Operator[Event, 
         ```
     """
     require_streams("fallback", sources)
+    require_sync(when=when)
     return operator(lambda: _Fallback(sources, when))
 
 
 class _Repeating(Stage[Event, Event]):
+    """Marks a failed step as `retrying`, and subscribes to the next attempt once that one has completed."""
+
     passes_deltas = True
 
-    def told(self, downstream: Downstream) -> Downstream:
-        """What the next attempt is told."""
+    def note_for_attempt(self, downstream: Downstream) -> Downstream:
+        """What the source of the next attempt should know about the operators after it."""
         raise NotImplementedError
 
     def next_attempt(self, end: StepEnd, error: ErrorInfo) -> tuple[Staged[Event], float] | None:
@@ -103,7 +106,7 @@ class _Repeating(Stage[Event, Event]):
     def on_next(self, event: Event) -> None:
         if type(event) is StepEnd:
             self._next = None
-            if event.error and not event.retrying and not self.flow.stop and not self._started_tools(event):
+            if event.error and self._may_repeat(event):
                 self._next = self.next_attempt(event, event.error)
             if self._next:
                 event = replace(event, retrying=True, retry_in=self._next[1])
@@ -112,7 +115,10 @@ class _Repeating(Stage[Event, Event]):
 
     def on_completed(self) -> None:
         self._upstream.detach()
-        self.guarded(self._finish if self.flow.stop or not self._next else partial(self._wait, *self._next))
+        if self._next and not self.flow.stop:
+            self.guarded(partial(self._wait, *self._next))
+        else:
+            self.guarded(self._finish)
 
     def _wait(self, source: Staged[Event], seconds: float) -> None:
         self._next = None
@@ -124,17 +130,20 @@ class _Repeating(Stage[Event, Event]):
         else:
             self._attempt(source)
 
-    def _started_tools(self, end: StepEnd) -> bool:
+    def _may_repeat(self, end: StepEnd) -> bool:
+        if end.retrying or self.flow.stop:
+            return False
+        # A tool starts as soon as its call is whole. Another attempt could make it run a second time.
         may_run_tools = self.flow.downstream.runs_tools or self.flow.downstream.is_shared
-        return may_run_tools and any(call.arguments is not None for call in end.message.tool_calls)
+        return not (may_run_tools and any(call.arguments is not None for call in end.message.tool_calls))
 
     def _attempt(self, source: Staged[Event]) -> None:
         self._waiting, repeats = False, self.repeats
-        self._upstream = self.branch(self.told(self.flow.downstream))
+        self._upstream = self.branch(self.note_for_attempt(self.flow.downstream))
         cancel = source.attach(self, self._upstream).dispose
         if self.closed:
             cancel()
-        elif repeats == self.repeats:  # or else it has already failed, and been followed
+        elif repeats == self.repeats:  # otherwise it failed inside `attach`, and the next one has begun
             self._cancel = cancel
 
     def _finish(self) -> None:
@@ -148,26 +157,26 @@ class _Retry(_Repeating):
     def __init__(self, max_retries: int, delay: float, max_delay: float, when: When) -> None:
         self._max_retries, self._delay, self._max_delay, self._when = max_retries, delay, max_delay, when
 
-    def told(self, downstream: Downstream) -> Downstream:
+    def note_for_attempt(self, downstream: Downstream) -> Downstream:
         return downstream._replace(repeated_by="retry", retried=downstream.retried or self._when is None)
 
-    def covers(self, end: StepEnd, error: ErrorInfo) -> bool:
+    def should_retry(self, end: StepEnd, error: ErrorInfo) -> bool:
         return (error.retryable or error.kind == "timeout") and (not self._when or self._when(error))
 
     def next_attempt(self, end: StepEnd, error: ErrorInfo) -> tuple[Staged[Event], float] | None:
-        if self.source is None or self.repeats >= self._max_retries or not self.covers(end, error):
+        if self.source is None or self.repeats >= self._max_retries or not self.should_retry(end, error):
             return None
-        if end.deferred:
+        if end.deferred:  # the response is still running at the provider, and a new one would be billed too
             return None
         backoff = self._delay * 2.0 ** min(self.repeats, 32) * uniform(0.5, 1)
         return self.source, min(backoff if error.retry_after is None else error.retry_after, self._max_delay)
 
 
 class _RetryBeforeOutput(_Retry):
-    def told(self, downstream: Downstream) -> Downstream:
+    def note_for_attempt(self, downstream: Downstream) -> Downstream:
         return downstream
 
-    def covers(self, end: StepEnd, error: ErrorInfo) -> bool:
+    def should_retry(self, end: StepEnd, error: ErrorInfo) -> bool:
         return error.retryable and not end.message.content
 
 
@@ -175,7 +184,7 @@ class _Fallback(_Repeating):
     def __init__(self, sources: tuple[Observable[Event], ...], when: When) -> None:
         self._sources, self._when = sources, when
 
-    def told(self, downstream: Downstream) -> Downstream:
+    def note_for_attempt(self, downstream: Downstream) -> Downstream:
         request = downstream.step_request if self.repeats else downstream.replacement
         return downstream._replace(repeated_by="fallback", replacement=request)
 

@@ -116,7 +116,11 @@ class Shown(Edit):
 
 
 class Rewriting(Stage[Event, Event]):
-    """`arguments` are the subclass's own, so that each nested stream can get a stage like this one."""
+    """Rewrites the parts of a stream. Subclasses override the methods from `edit` to `rewrite_message`.
+
+    Pass the subclass's own constructor arguments as `arguments`. Each nested stream gets a stage of its own,
+    which is made from them.
+    """
 
     def __init__(self, *arguments: object) -> None:
         self.parts: list[Part | None] = []  # going out, by index; None while open
@@ -137,10 +141,11 @@ class Rewriting(Stage[Event, Event]):
             lane.dispose()
 
     def edit(self, start: ContentStart) -> Edit:
+        """Called as a part starts. Returns what is to become of it."""
         return Shown(self, start)
 
     def rewrite(self, event: NotOfAPart) -> Event | None:
-        """A `step.end` already holds the parts as they were shown."""
+        """Changes any other event, or drops it by returning `None`. A `step.end` has the edited parts."""
         return event
 
     def finish_parts(self, end: StepEnd) -> StepEnd:
@@ -148,7 +153,7 @@ class Rewriting(Stage[Event, Event]):
         return end
 
     def rewrite_message(self, message: Message) -> Message:
-        """A message of the history that did not pass through this stage."""
+        """Changes a message of the history whose parts did not stream through this stage."""
         return message
 
     def rewrite_history(self, transcript: Transcript) -> Transcript:
@@ -187,7 +192,9 @@ class Rewriting(Stage[Event, Event]):
 
     def _recall(self, message: Message) -> Message | None:
         """What was shown in place of a step's message. It goes by value, since a store makes copies."""
-        for original, shown in reversed(self._rewritten.get(_key(message), ()) if self._rewritten else ()):
+        if not self._rewritten:
+            return None
+        for original, shown in reversed(self._rewritten.get(_key(message), ())):
             if (original.content, original.response_id) == (message.content, message.response_id):
                 if message.waiting:
                     shown = replace(shown, waiting=self.rewrite_message(message).waiting)
@@ -256,10 +263,14 @@ class Rewriting(Stage[Event, Event]):
 
 
 def histories_in(event: Event) -> list[Transcript]:
+    """The transcripts that an event carries."""
     if type(event) is LoopEnd:
         return [event.transcript, event.compacted]
-    history = event.input if type(event) is StepStart else event.compacted if type(event) is StepEnd else None
-    return [history] if history else []
+    if type(event) is StepStart and event.input:
+        return [event.input]
+    if type(event) is StepEnd and event.compacted:
+        return [event.compacted]
+    return []
 
 
 def _key(message: Message) -> tuple[str, ...]:

@@ -10,11 +10,24 @@ from rxllm.runtime.stream import Operator, operator
 
 @in_specs("operator")
 def snapshots() -> Operator[Event, "Snapshot"]:
-    """Gives each event with the message so far. The message is built only if it is read."""
+    """Emits a `Snapshot` for each event: the event, and the message so far.
+
+    The message is built only if it is read, so a UI can skip snapshots at no cost.
+
+    Example:
+        ```python
+        from rxllm import operators as ops, sources
+
+        async for snapshot in sources.chat(sources.fake("At noon."), "When?").pipe(ops.snapshots()):
+            print(snapshot.event.type, snapshot.message.text)
+        ```
+    """
     return operator(_Snapshotting)
 
 
 class _Step:
+    """The events of one step, from which the message after any number of them can be built."""
+
     def __init__(self) -> None:
         self.events: list[Event] = []
         self._draft = Draft(self.events)
@@ -28,16 +41,32 @@ class _Step:
 
 
 class Snapshot:
-    """An event, and the step's message as it stood just after. It never changes."""
+    """An event, and the step's message as it stood just after. It never changes.
+
+    `ops.snapshots` makes these.
+
+    Attributes:
+        event: The event.
+        message: The step's message, up to and including this event.
+
+    Example:
+        ```python
+        from rxllm import operators as ops, sources
+
+        last = await sources.chat(sources.fake("At noon."), "When?").pipe(ops.snapshots())
+        assert (last.event.type, last.message.text) == ("step.end", "At noon.")
+        ```
+    """
 
     __slots__ = ("_count", "_message", "event")
     __match_args__ = ("event", "message")
 
-    def __init__(self, event: Event, message: Message | _Step, count: int) -> None:
-        self.event, self._message, self._count = event, message, count
+    def __init__(self, event: Event, message: Message | _Step, _count: int = 0) -> None:
+        self.event, self._message, self._count = event, message, _count
 
     @property
     def message(self) -> Message:
+        """The message so far, which is built on first use."""
         message = self._message
         if isinstance(message, _Step):
             message = self._message = message.message(self._count)
@@ -61,4 +90,4 @@ class _Snapshotting(Stage[Event, Snapshot]):
             step.events.append(event)
             self.emit(Snapshot(event, step, len(step.events)))
         else:
-            self.emit(Snapshot(event, step, 0))
+            self.emit(Snapshot(event, step))

@@ -14,11 +14,11 @@ class Stopping(Stage[Event, Event]):
 
     def start(self) -> None:
         self.upstream = self.branch(self.told())
-        self.__owes_step = True
+        self.__is_empty = True
         self.begin()
 
     def told(self) -> Downstream:
-        """What the source is told."""
+        """Override to add to what the source knows about the operators after it."""
         return self.flow.downstream
 
     def begin(self) -> None:
@@ -26,20 +26,21 @@ class Stopping(Stage[Event, Event]):
         self.connect(self.upstream)
 
     def step_started(self, start: StepStart) -> None:
-        pass
+        """Called before a `step.start` is passed on."""
 
     def step_ended(self, end: StepEnd) -> StepEnd:
+        """Returns the `step.end` to pass on."""
         return end
 
     def saw(self, event: Event) -> None:
         """Called after each event has been passed on."""
 
     def stop(self, stop: Stop) -> None:
-        """From any thread."""
+        """Asks the source to end. It may be called from any thread."""
         self.upstream.request_stop(stop)
 
     def on_next(self, event: Event) -> None:
-        self.__owes_step = False
+        self.__is_empty = False
         if type(event) is StepStart:
             self.step_started(event)
         elif type(event) is StepEnd:
@@ -49,6 +50,6 @@ class Stopping(Stage[Event, Event]):
             self.saw(event)
 
     def on_completed(self) -> None:
-        if self.__owes_step and (stop := self.upstream.stop):  # the source had emitted nothing
+        if self.__is_empty and (stop := self.upstream.stop):  # a stopped stream still needs one step
             self.guarded(lambda: StepTracker(self.on_next).close(stop.reason, stop.error))
         self.complete()

@@ -1,3 +1,4 @@
+from rxllm.operators.misuse import several_streams_error
 from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError
 from rxllm.protocol.events import Event, Labelled, StepEnd, StepStart, TextDelta
 from rxllm.protocol.step_tracker import StepTracker
@@ -39,9 +40,10 @@ class _Texts(Stage[Event, str]):
                 self._gave_text = True
                 self.emit(event.delta)
             return
+        if isinstance(event, Labelled):
+            raise several_streams_error("ops.text()")
         if not isinstance(event, Event):
-            hint = " Pipe it into each of the streams instead." if isinstance(event, Labelled) else ""
-            raise MisuseError(f"ops.text() reads events, not {type(event).__name__}.{hint}")
+            raise MisuseError(f"ops.text() reads events, not {type(event).__name__}.")
         self._tracker.feed(event)
         if type(event) is StepStart:
             self._is_answer, self._gave_text = event.purpose == "answer", False

@@ -2,12 +2,14 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from rxllm.operators.misuse import several_streams_error
+from rxllm.operators.request_options import reporting_options
 from rxllm.operators.rewriting import Edit, NotOfAPart, Rewriting, Shown
 from rxllm.parsing.call_tracker import made_up_id
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import ContentStart, Event, Nested, StepEnd, StepStart, ToolEvent
 from rxllm.protocol.parts import TEXT_PARTS, Part, Text, TextKind, ToolCall, ToolSpec
-from rxllm.runtime.flow import Notice, RequestOptions
+from rxllm.runtime.flow import RequestOptions
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Operator, operator
 from rxllm.text.argument_types import Schema
@@ -51,31 +53,26 @@ class _Parsing(Rewriting):
         self._has_called = False
 
     def start(self) -> None:
-        self.connect(self.branch(self.flow.downstream._replace(notify=self._notified)))
+        self.connect(self.branch(reporting_options(self.flow.downstream, self._note_options)))
 
-    def _notified(self, news: Notice) -> None:
-        if self._takes_requests_tools and type(news) is RequestOptions:
-            self._options = news
-        self.flow.downstream.notify(news)
+    def _note_options(self, options: RequestOptions) -> None:
+        if self._takes_requests_tools:
+            self._options = options
 
     def rewrite_nested(self, item: Nested) -> None:
         if not isinstance(item, ToolEvent):
-            raise MisuseError("parse_tool_calls reads one request. Pipe it into each of the streams instead.")
+            raise several_streams_error("parse_tool_calls")
         self.emit(item)  # a sub-agent has tools of its own
 
     def rewrite(self, event: NotOfAPart) -> Event:
         if type(event) is StepStart:
             self._start, self._has_called = event, False
-            self._schemas = {tool.name: tool.parameters for tool in self._on_offer(event)}
-        elif (
-            type(event) is StepEnd
-            and self._has_called
-            and (event.status, event.reason) == ("completed", "stop")
-        ):
+            self._schemas = {tool.name: tool.parameters for tool in self._tools_on_offer(event)}
+        elif type(event) is StepEnd and self._has_called and _stopped_normally(event):
             return replace(event, reason="tool-calls", message=replace(event.message, reason="tool-calls"))
         return event
 
-    def _on_offer(self, start: StepStart) -> Iterable[ToolSpec]:
+    def _tools_on_offer(self, start: StepStart) -> Iterable[ToolSpec]:
         options = self._options
         if start.purpose != "answer" or (options and options.tool_choice == "none"):
             return ()
@@ -100,12 +97,16 @@ class _Parsing(Rewriting):
         shown.close_new(call)
 
 
+def _stopped_normally(end: StepEnd) -> bool:
+    return end.status == "completed" and end.reason == "stop"
+
+
 class _Parsed(Edit):
-    """One text part, as any number of parts. White space that only sets a call apart is dropped."""
+    """Splits one text part into text, reasoning and calls. Drops white space that only surrounds a call."""
 
     def __init__(self, stage: _Parsing, schemas: dict[str, Schema], allows_bare: bool) -> None:
         self._stage = stage
-        self._reader = CallReader(schemas, allows_bare, self._say, self._call)
+        self._reader = CallReader(schemas, allows_bare, self._on_text, self._on_call)
         self._shown: Shown | None = None
         self._kind: TextKind = "text"
         self._space: list[str] = []  # it goes out with the next text
@@ -128,7 +129,7 @@ class _Parsed(Edit):
         if shown := self._shown:
             shown.close_rest(part)
 
-    def _say(self, kind: TextKind, text: str) -> None:
+    def _on_text(self, kind: TextKind, text: str) -> None:
         if kind != self._kind:
             self._close()
             self._kind, self._space = kind, []
@@ -145,7 +146,7 @@ class _Parsed(Edit):
         self._space, self._follows_markup = [], False
         self._has_text = self._has_text or self._kind == "text"
 
-    def _call(self, call: ToolCall) -> None:
+    def _on_call(self, call: ToolCall) -> None:
         self._close()
         self._stage.add_call(call)
 

@@ -54,7 +54,7 @@ class _Splitting(Rewriting):
 
 
 class _Split(Edit):
-    """One text part, as any number of parts. Each starts at its first character that is not white space."""
+    """Splits one text part into text and reasoning. A part starts only once it has more than white space."""
 
     def __init__(self, stage: _Splitting) -> None:
         self._stage = stage
@@ -83,8 +83,10 @@ class _Split(Edit):
         stage = self._stage
         for kind, text in stretches:
             opening = not text.startswith("</")
-            # A model may write the opening tag although its template has.
-            if kind == "match" and (opening != stage.thinking or (opening and not self._shown)):
+            switches = opening != stage.thinking
+            # A model may write the opening tag although its chat template has written one already.
+            is_redundant = opening and not self._shown
+            if kind == "match" and (switches or is_redundant):
                 self._close()
                 stage.thinking, self._after_tag = opening, True
             elif self._shown:

@@ -1,11 +1,11 @@
 from math import inf
 
+from rxllm.operators.alarm import Alarm
 from rxllm.operators.stopping import Stopping
-from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.events import ContentStart, Event, StepEnd, StepStart, innermost
 from rxllm.protocol.limits import check_seconds
-from rxllm.runtime.flow import Cancel, Downstream, Notice, Stop
+from rxllm.runtime.flow import Downstream, Notice, Stop
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Operator, operator
 
@@ -41,22 +41,20 @@ class _Timeout(Stopping):
 
     def __init__(self, first_output: float, silence: float, total: float) -> None:
         self._first_output, self._silence, self._total = first_output, silence, total
-        self._patience = inf  # the quiet that the present phase allows
+        self._allowed_silence = inf  # seconds; unlimited between steps
         self._output_due: float | None = None
-        self._cancel: Cancel = ignore
-        self._timer_at = inf
 
     def start(self) -> None:
         self._clock, self._emit_delta = self.flow.clock, self._shortcut_downstream()
         self._offer_shortcut(self._on_delta)
-        self._heard_at = self._clock()
-        self._deadline = self._heard_at + self._total
-        self.on_close(self._let_go)
+        self._last_event_at = self._clock()
+        self._deadline = self._last_event_at + self._total
+        self._alarm = Alarm(self, self._check)
+        self.on_close(self._break_cycle)
         super().start()
 
-    def _let_go(self) -> None:
-        self._cancel()
-        self.upstream.downstream = self.flow.downstream  # ours refers back here, which would make a cycle
+    def _break_cycle(self) -> None:
+        self.upstream.downstream = self.flow.downstream  # the one from `told` refers to this stage
 
     def told(self) -> Downstream:
         return self.flow.downstream._replace(notify=self._notified)
@@ -66,58 +64,55 @@ class _Timeout(Stopping):
         super().begin()
 
     def on_next(self, event: Event) -> None:
-        self._heard_at = self._clock()
+        self._last_event_at = self._clock()
         if self._output_due and type(innermost(event)[1]) is ContentStart:
-            self._output_due, self._patience = None, self._silence
+            self._output_due, self._allowed_silence = None, self._silence
             self._arm()
         super().on_next(event)
 
     def _on_delta(self, event: Event) -> None:
-        self._heard_at = self._clock()
+        self._last_event_at = self._clock()
         self._emit_delta(event)
 
-    def _notified(self, news: Notice) -> None:
-        if type(news) is StepStart:  # a hedge shows its step only once there is output
-            self._heard_at = self._clock()
-            self.step_started(news)
-        self.flow.downstream.notify(news)
+    def _notified(self, notice: Notice) -> None:
+        if type(notice) is StepStart:  # a hedge shows its step only once there is output
+            self._last_event_at = self._clock()
+            self.step_started(notice)
+        self.flow.downstream.notify(notice)
 
     def step_started(self, start: StepStart) -> None:
         if self._first_output == inf:
-            self._patience = self._silence
+            self._allowed_silence = self._silence
         else:
-            self._output_due = self._output_due or self._heard_at + self._first_output
+            self._output_due = self._output_due or self._last_event_at + self._first_output
         self._arm()
 
     def step_ended(self, end: StepEnd) -> StepEnd:
-        self._output_due, self._patience = None, inf
+        self._output_due, self._allowed_silence = None, inf
         return end
 
     def _arm(self) -> None:
-        due = min(self._heard_at + self._patience, self._output_due or inf, self._deadline)
-        due = min(due, self._clock() + self._silence)  # early, so that the first output needs no new timer
-        if due < self._timer_at and not self.closed:
-            self._cancel()
-            self._timer_at = due
-            self._cancel = self.later(max(due - self._clock(), 0), self._check)
+        due = min(self._last_event_at + self._allowed_silence, self._output_due or inf, self._deadline)
+        # Wake early, so that the first output does not need to set a new timer.
+        self._alarm.ring_by(min(due, self._clock() + self._silence))
 
     def _check(self) -> None:
-        now, self._timer_at = self._clock(), inf
-        if self.upstream.is_paused:  # the quiet is a consumer's doing
+        now = self._clock()
+        if self.upstream.is_paused:  # a slow consumer caused the silence, not the server
             self._restart()
             self.upstream.when_resumed(self._restart)
         if now >= self._deadline:
             self._expire(f"The stream took more than {self._total:g} s in total.")
         elif now >= (self._output_due or inf):
             self._expire(f"No output came within {self._first_output:g} s.")
-        elif now >= self._heard_at + self._patience:
-            self._expire(f"The stream was silent for {self._patience:g} s.")
+        elif now >= self._last_event_at + self._allowed_silence:
+            self._expire(f"The stream was silent for {self._allowed_silence:g} s.")
         else:
             self._arm()
 
     def _restart(self) -> None:
-        self._heard_at = self._clock()
-        self._output_due = self._output_due and self._heard_at + self._first_output
+        self._last_event_at = self._clock()
+        self._output_due = self._output_due and self._last_event_at + self._first_output
 
     def _expire(self, message: str) -> None:
         self.stop(Stop("timeout", ErrorInfo("timeout", message)))

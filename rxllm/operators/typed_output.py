@@ -1,15 +1,16 @@
 """`partial_output` and `elements`: a structured answer as typed values, while it streams."""
 
 from collections.abc import Callable, Mapping
-from inspect import iscoroutinefunction
 from typing import Any, TypeVar, get_args, overload
 
+from rxllm.operators.misuse import require_sync, several_streams_error
+from rxllm.operators.request_options import reporting_options
 from rxllm.parsing.json_patches import Path
-from rxllm.protocol.errors import TRUNCATED, MisuseError
+from rxllm.protocol.errors import TRUNCATED
 from rxllm.protocol.events import Event, Labelled, StepEnd, StepStart, TextDelta
 from rxllm.protocol.messages import Message
 from rxllm.protocol.step_tracker import StepTracker
-from rxllm.runtime.flow import Notice, RequestOptions
+from rxllm.runtime.flow import RequestOptions
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.sink import message_of
 from rxllm.runtime.stage import Stage
@@ -21,7 +22,9 @@ from rxllm.tools.unfinished import plain_type
 T = TypeVar("T")
 Schema = Mapping[str, Any]
 
-_COPIES_A_CHARACTER = 64  # what one character of new text pays for, so that the total stays linear
+# Each partial value is a copy. At most this many items are copied for each character that arrives, so a large
+# value is given less often, and the total time stays linear.
+_COPIES_A_CHARACTER = 64
 
 
 @overload
@@ -93,8 +96,7 @@ def elements(kind: Any, *, on_value: Callable[[Any], object] | None = None) -> O
 
 def _check(kind: Any, on_value: object) -> None:
     output_schema(kind)
-    if iscoroutinefunction(on_value):
-        raise MisuseError("on_value is not awaited. Leave it out, and read the values with `async for`.")
+    require_sync("Leave it out, and read the values with `async for`.", on_value=on_value)
 
 
 def _item_of(kind: Any) -> Any:
@@ -109,7 +111,7 @@ def _item_of(kind: Any) -> Any:
 
 
 def _outline(schema: Any) -> object:
-    """Enough to tell the lists of one answer apart. A type's schema differs in detail by what holds it."""
+    """A schema's type and property names. Its other details differ when it is nested in another schema."""
     return (schema.get("type"), set(schema.get("properties", ()))) if isinstance(schema, dict) else None
 
 
@@ -135,7 +137,7 @@ class _Reading(Stage[Event, Any]):
 
     def on_next(self, event: Event) -> None:
         if isinstance(event, Labelled):
-            raise MisuseError("Typed values come from one stream. Pipe this into each stream before compare.")
+            raise several_streams_error("An operator for typed values")
         if self._on_value:
             self.emit(event)
         if type(event) is TextDelta and self._value:
@@ -149,7 +151,7 @@ class _Reading(Stage[Event, Any]):
         self.complete()
 
     def _finish(self, end: StepEnd) -> None:
-        # With the events passed on, those say how the step ended, and a loop may go on to call tools.
+        # With `on_value`, the events report a failure. A step that calls tools is not the answer yet.
         if not self._on_value or (end.status == "completed" and not end.message.tool_calls):
             self.conclude(message_of(end))
 
@@ -163,7 +165,9 @@ class _PartialOutput(_Reading):
     def read(self, value: GrowingValue, text: str) -> None:
         self._changed = value.feed(text) or self._changed
         self._unshown += len(text)
-        if self._changed and value.open and self._unshown * _COPIES_A_CHARACTER >= value.copying_cost:
+        if not (self._changed and value.open):
+            return
+        if self._unshown * _COPIES_A_CHARACTER >= value.copying_cost:
             self._unshown, self._changed = 0, False
             if (so_far := value.so_far()) is not None:
                 self.give(so_far)
@@ -182,19 +186,18 @@ class _Elements(_Reading):
     def start(self) -> None:
         self._given: list[Any] = []  # as JSON
         self._field: str | None = None  # that holds the list, if the request's `output=` shows it
-        self.connect(self.branch(self.flow.downstream._replace(notify=self._notified)))
+        self.connect(self.branch(reporting_options(self.flow.downstream, self._find_field)))
 
-    def _notified(self, news: Notice) -> None:
-        if type(news) is RequestOptions and news.output is not None:
+    def _find_field(self, options: RequestOptions) -> None:
+        if options.output is not None:
             item = _outline(output_schema(self._kind)[1])
-            fields = output_schema(news.output)[1].get("properties", {})
+            fields = output_schema(options.output)[1].get("properties", {})
             holding = (
                 name
                 for name, field in fields.items()
                 if isinstance(field, dict) and _outline(field.get("items")) == item
             )
             self._field = next(holding, None)
-        self.flow.downstream.notify(news)
 
     def new_value(self) -> GrowingValue:
         self._list_path: Path | None = None

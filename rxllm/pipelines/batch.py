@@ -6,7 +6,8 @@ from typing import Unpack
 
 from rxllm.catalog.options import ChatOptions
 from rxllm.operators.budget import Budget
-from rxllm.pipelines.agent.recipe import EachStep
+from rxllm.operators.misuse import require_count, require_sync
+from rxllm.pipelines.agent.recipe import EachStep, checked_each_step
 from rxllm.pipelines.batch_run import BatchRun, Job, ProgressOption, Prompts
 from rxllm.protocol.errors import MisuseError
 from rxllm.render.batch_results import BatchResults
@@ -40,8 +41,9 @@ def batch(
         each_step: Operators for each prompt's request, such as `ops.retry()`.
         progress: `True` or `False` for a bar, or a function that gets a `Progress` after each result.
             By default a terminal or a notebook shows the bar.
-        **options: Any option of `sources.chat`. With `output=`, an answer that does not fit is `failed`.
-            With `cache=`, running again sends only the prompts that have no answer yet.
+        **options: The rest are the options of `sources.chat`, and apply to every prompt. With `output=`, an
+            answer that does not fit is `failed`. With `cache=`, running again sends only the prompts that
+            have no answer yet.
 
     Example:
         ```python
@@ -56,13 +58,11 @@ def batch(
     misleading = isinstance(prompts, str | bytes | Mapping) or hasattr(prompts, "columns")
     if misleading or not isinstance(prompts, Iterable | AsyncIterable):
         raise MisuseError(f"batch takes a list or an iterator of prompts, not a {type(prompts).__name__}.")
-    if not isinstance(concurrency, int) or concurrency < 1:
-        raise MisuseError(f"concurrency is a whole number from 1 up, not {concurrency!r}.")
+    require_count("concurrency", concurrency, least=1)
+    require_sync(progress=progress)
     if not isinstance(budget, Budget | None):
         raise MisuseError(f"budget is a Budget(dollars=...) or a Budget(tokens=...), not {budget!r}.")
-    if callable(each_step):
-        raise MisuseError("`each_step` is a list of operators, even of one.")
-    operators = tuple(each_step)
+    operators = checked_each_step(each_step)
     options["tools"] = as_tools(options.get("tools") or ())
     # A mistake that all prompts share raises here, once. Nothing is sent.
     chat(model, (), **options).pipe(*operators)

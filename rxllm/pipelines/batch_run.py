@@ -13,12 +13,13 @@ from rxllm.catalog.options import ChatOptions
 from rxllm.operators.budget import Budget
 from rxllm.operators.budget import budget as charged_to
 from rxllm.operators.cost import accumulate_cost
+from rxllm.operators.failing import as_failed
 from rxllm.pipelines.agent.recipe import EachStep
 from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.messages import Message
 from rxllm.protocol.step_tracker import StepTracker
-from rxllm.protocol.transcript import Input
+from rxllm.protocol.transcript import Input, Transcript
 from rxllm.render.batch_results import BatchResults
 from rxllm.render.progress import Progress, open_bar
 from rxllm.requesting.model_function import ModelLike
@@ -75,7 +76,7 @@ class BatchRun(Producer[BatchResults]):
             self._feeding.cancel()
 
     def on_completed(self) -> None:
-        """Also called by a caller that will not wait for the running requests to end."""
+        """Emits the results so far. A caller that stops waiting may call it while requests still run."""
         results = BatchResults(self._ends, self._prompt_texts, self._outputs)
         if error := self._callback_error:
             vars(error)["partial"] = results
@@ -130,7 +131,7 @@ class BatchRun(Producer[BatchResults]):
         except (Exception, asyncio.CancelledError) as error:
             if self.flow.stop or self.closed or (self._feeding and self._feeding.cancelling()):
                 return
-            # The answers so far are paid for, so this is one last result.
+            # Raising would lose the answers that are paid for, so the error becomes one last result.
             self._record(self._next_position(), _unsent("The prompts could not be read any further", error))
 
     def _next_position(self) -> int:
@@ -147,25 +148,26 @@ class BatchRun(Producer[BatchResults]):
             messages = with_system(prompt, options.get("system"))
             asked = (message.text for message in reversed(messages.messages) if message.role == "user")
             self._prompt_texts[position] = next(asked, None)
-            end = await self._answer((messages, options))
+            end = await self._answer(messages)
             end, self._outputs[position] = _checked(end, options.get("output"))
         except Exception as error:
             end = _unsent(f"Prompt {position} could not be run", error)
         self._record(position, end)
         self._room.release()
 
-    async def _answer(self, request: StepRequest) -> StepEnd:
+    async def _answer(self, messages: Transcript) -> StepEnd:
         job = self._job
-        events = chat(job.model, request[0], **job.options)
+        events = chat(job.model, messages, **job.options)
         raised: list[ErrorInfo] = []
         if job.each_step:
+            request = messages, job.options
             events = Stream(partial(_AfterEachStep, request, raised.append), events.pipe(*job.each_step))
         if job.budget:
             events = events.pipe(charged_to(job.budget))
         ends: list[StepEnd] = []
         costed = events.pipe(accumulate_cost(job.budget.rates if job.budget else None), result())
         await forward(self, costed, ends.append, Downstream())
-        return _failed(ends[0], raised[0]) if raised else ends[0]
+        return as_failed(ends[0], raised[0]) if raised else ends[0]
 
     def _record(self, position: int, end: StepEnd) -> None:
         self._ends[position] = end
@@ -234,11 +236,7 @@ def _checked(end: StepEnd, output: Any) -> tuple[StepEnd, Any]:
     try:
         return end, read_output(end.message, output)
     except OutputError as misfit:
-        return _failed(end, ErrorInfo("invalid-response", misfit.args[0])), None
-
-
-def _failed(end: StepEnd, error: ErrorInfo) -> StepEnd:
-    return replace(end, status="failed", message=replace(end.message, status="failed"), error=error)
+        return as_failed(end, ErrorInfo("invalid-response", misfit.args[0])), None
 
 
 def _failure(what: str, cause: BaseException) -> ErrorInfo:

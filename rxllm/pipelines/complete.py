@@ -20,7 +20,7 @@ def complete(model: ModelLike, input: Input, **options: Unpack[ChatOptions]) -> 
     Args:
         model: "provider/id", a `Model`, or a function, as for `sources.chat`.
         input: A string, or messages.
-        **options: Any option of `sources.chat`.
+        **options: The rest are the options of `sources.chat`, such as `system`, `output` and `max_tokens`.
 
     Raises:
         StreamError: The request failed. `partial` is what had arrived.

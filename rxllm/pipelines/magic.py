@@ -67,7 +67,7 @@ def _run_cell(shell: Any, line: str, cell: str) -> Any:
             return pipeline
         input = _input(pipeline, options.input, shell.user_ns)
         pipeline = _filled(pipeline, variables).with_default_sink(display)
-        _point_to_loop(pipeline)
+        _check_tools_will_run(pipeline)
     except SpecError as error:  # the cell's first line is the magic's own
         raise UsageError(SpecError(error.why, None, error.line and error.line + 1, error.path)) from None
     except _BadLine as error:
@@ -123,8 +123,11 @@ def _filled(pipeline: Pipeline[Any, Any], variables: Mapping[str, Any]) -> Pipel
     return Pipeline(*operators, source=source)
 
 
-def _point_to_loop(pipeline: Pipeline[Any, Any]) -> None:
-    """With a sink that gives a value, the calls themselves may be what the user wants."""
+def _check_tools_will_run(pipeline: Pipeline[Any, Any]) -> None:
+    """Catches a spec whose tools would never run.
+
+    It only warns if the sink gives a value, since the user may want the calls themselves.
+    """
     calls = [each for each in within(parts_of(pipeline)) if isinstance(each, Invocation)]
     offers_tools = any(call.name == "chat" and call.options.get("tools") for call in calls)
     if offers_tools and not any(call.name in ("loop", "run_tools") for call in calls):

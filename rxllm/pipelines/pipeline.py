@@ -199,17 +199,29 @@ class Pipeline(Generic[In, Out]):
         return loaded(*parse(spec, location))
 
     def to_dict(self) -> dict[str, Any]:
-        """A spec that loads to an equal pipeline. A callback in it raises `SpecError`."""
+        """A spec that loads to an equal pipeline.
+
+        Raises:
+            SpecError: The pipeline holds a callback, a key, or anything else that a spec cannot.
+
+        Example:
+            ```python
+            from rxllm import operators as ops
+            from rxllm.pipelines import Pipeline
+
+            assert Pipeline(ops.retry(3)).to_dict()["operators"] == [{"retry": {"max_retries": 3}}]
+            ```
+        """
         spec = write_spec(self._source, self._operators)
         read_spec(spec, SpecLocation(tries_calls=False))
         return spec
 
     def to_yaml(self) -> str:
-        """`to_dict`, as YAML."""
+        """The spec of `to_dict`, as YAML text."""
         return text.write_yaml(self.to_dict())
 
     def to_toml(self) -> str:
-        """`to_dict`, as TOML."""
+        """The spec of `to_dict`, as TOML text."""
         return text.write_toml(self.to_dict())
 
     @property
@@ -229,7 +241,20 @@ class Pipeline(Generic[In, Out]):
         return next((name_of(part) for part in self._operators if is_sink(part)), None)
 
     def with_default_sink(self, sink: Callable[[], _Op[Any, Any]]) -> "Pipeline[In, Any]":
-        """This pipeline if it has a sink, or else one that ends in `sink()`."""
+        """This pipeline if it has a sink, or else one that ends in `sink()`.
+
+        Args:
+            sink: A function that makes a sink, such as `sinks.result`, not yet called.
+
+        Example:
+            ```python
+            from rxllm import sinks
+            from rxllm.pipelines import Pipeline
+
+            pipeline = Pipeline.from_dict({"operators": ["retry"]}).with_default_sink(sinks.result)
+            assert pipeline.sink_name == "result"
+            ```
+        """
         if self.sink_name:
             return self
         ending: Any = Invocation(unnamed(sink), {})

@@ -33,5 +33,5 @@ def test_text_operators_rewrite_each_lane_apart():
 
 
 def test_stop_at_cannot_stop_one_lane():
-    with pytest.raises(MisuseError, match="each of them"):
+    with pytest.raises(MisuseError, match="each of the streams"):
         lanes("a").pipe(ops.stop_at("a"), sinks.results()).run()

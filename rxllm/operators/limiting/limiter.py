@@ -51,7 +51,9 @@ class Limiter:
             raise MisuseError(
                 f"A {name}'s store is a SqliteStore or a RedisStore, not a {type(store).__name__}."
             )
-        if not (key is None if store is None else isinstance(key, str) and key):
+        is_local = store is None and key is None
+        is_shared = store is not None and isinstance(key, str) and key != ""
+        if not (is_local or is_shared):
             raise MisuseError(
                 f"To share a {name}, give both a store and a key: the string that names it there."
             )
@@ -64,10 +66,10 @@ class Limiter:
         _limiters.add(self)
 
     def _reset(self) -> None:
-        """Also called in a forked process, which has none of its parent's requests, threads or duties."""
+        """Also called in a forked process, which must forget its parent's requests and background task."""
         self._tally = None if self.store is None else Tally(self.store, self._stored_as, self._tidy)
         self._lock = RLock()
-        self._has_news = False  # for the background task
+        self._has_changed = False  # something changed since the background task began its turn
         self._unsent: Counters = {}
         self._reserved = ZERO
         self._waiting: OrderedDict[int, Request] = OrderedDict()
@@ -80,7 +82,11 @@ class Limiter:
         raise NotImplementedError
 
     def _judge(self, request: Request, reserved: Decimal, ahead: list[Decimal]) -> Verdict:
-        """`reserved` is what all running requests have set aside. `ahead` wait earlier, at other workers."""
+        """Decides whether a request may start now.
+
+        `reserved` is what all running requests have set aside. `ahead` holds the amounts of the requests
+        that wait in front of this one at other workers.
+        """
         raise NotImplementedError
 
     def _start(self, request: Request) -> None:
@@ -170,11 +176,12 @@ class Limiter:
         self._start(request)
 
     def _advance(self) -> None:
+        """Starts the requests that can start now, and leaves the rest to the background task."""
         if not self._tally:
             self._admit_here()
             if not self._waiting:
                 return
-        self._has_news = True
+        self._has_changed = True
         if nudge := self._nudge:
             call_soon(store_loop(), nudge.set)
         else:
@@ -224,29 +231,28 @@ class Limiter:
         checked_at = reached_at = monotonic()
         while True:
             nudge.clear()
-            self._has_news = False
+            self._has_changed = False
             if monotonic() >= checked_at + _CHECK_SECONDS:
                 checked_at = monotonic()
                 with self._lock:
                     for request in (*self._waiting.values(), *self._running):
                         request.check_progress()
             try:
-                pause, is_busy = await self._exchange(self._tally) if self._tally else self._look_again()
+                pause, is_busy = await self._exchange(self._tally) if self._tally else self._check_waiting()
                 reached_at = monotonic()
             except StreamError as error:
-                pause, is_busy = (
-                    _REPORT_SECONDS,
-                    self._do_without_store(error.error, monotonic() - reached_at),
-                )
+                pause = _REPORT_SECONDS
+                is_busy = self._store_failed(error.error, monotonic() - reached_at)
             with self._lock:
-                if not (is_busy or self._has_news or self._waiting or (self._tally and self._running)):
+                must_report = self._tally and self._running
+                if not (is_busy or must_report or self._has_changed or self._waiting):
                     self._nudge = None
                     return
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(pause, _CHECK_SECONDS)):
                     await nudge.wait()
 
-    def _look_again(self) -> tuple[float, bool]:
+    def _check_waiting(self) -> tuple[float, bool]:
         with self._lock:
             self._review()
             return self._admit_here(), False
@@ -281,8 +287,11 @@ class Limiter:
             pause = min(pause, _POLL_SECONDS if self._waiting else _REPORT_SECONDS)
             return pause, has_entry or bool(self._unsent or self._flushes)
 
-    def _do_without_store(self, cause: ErrorInfo, seconds: float) -> bool:
-        """Refuses whoever waits. Gives whether to go on trying; if not, the next use sends what is left."""
+    def _store_failed(self, cause: ErrorInfo, seconds: float) -> bool:
+        """Fails the waiting requests, when the store has been out of reach for `seconds`.
+
+        Returns whether to keep trying to send our unsent counts. If not, the limit's next use sends them.
+        """
         message = f"The {type(self).__name__} {self.key!r} cannot reach its store. {cause.message}"
         stop = Stop(error=replace(cause, message=message))
         with self._lock:

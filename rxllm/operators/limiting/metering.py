@@ -57,7 +57,7 @@ class Metering(Stopping):
         super().start()
 
     def told(self) -> Downstream:
-        # With one order for all requests, no two can each hold what the other waits for.
+        # Every request passes the gates in the same order, so that two limits cannot deadlock.
         gates = sorted((*self.flow.downstream.gates, self._gate), key=_gate_order)
         return self.flow.downstream._replace(gates=tuple(gates))
 
@@ -153,10 +153,8 @@ class Metering(Stopping):
 
     def _end_step(self, lane: tuple[str, ...], end: StepEnd | None) -> None:
         step = self._steps.pop(lane)
-        if end and end.usage and end.usage.requests:  # its continuations have no events of their own
-            ended = [each for each in self._unseen if each.start.model == step.start.model and each.has_ended]
-            for continuation in ended[: len(end.usage.requests) - 1]:
-                self._unseen.remove(continuation)
+        if end and end.usage and end.usage.requests:
+            self._forget_continuations(step, len(end.usage.requests) - 1)
         if step.request is None and end and end.sent:
             self._start_ungated(step)
         if step.request and not step.is_gated:
@@ -164,9 +162,15 @@ class Metering(Stopping):
         elif step.request and end:
             if self.follows_output:  # the request reports it too, but only after listeners have seen `end`
                 self._limiter._update(step.request, billed_usage(step.start, end), end)
-            # Only the request was stopped so far. Whatever repeats it would go on being refused for ever.
+            # The limit stopped only this request. Stop the stream too, or a `repeat` would try for ever.
             if (stop := step.request.stopped_by_limit) and not (lane or end.retrying):
                 self.stop(stop._replace(gentle=True))
+
+    def _forget_continuations(self, step: _Step, count: int) -> None:
+        """`continue_on_length` shows several requests as one step, so no events will come for the rest."""
+        ended = [each for each in self._unseen if each.start.model == step.start.model and each.has_ended]
+        for continuation in ended[:count]:
+            self._unseen.remove(continuation)
 
     def _end_steps(self) -> None:
         for lane in tuple(self._steps):
@@ -187,7 +191,11 @@ _Started = TypeVar("_Started", _Step, Request)
 
 
 def _same_step(start: StepStart, candidates: Iterable[_Started]) -> _Started | None:
-    """The one with this very event, or else the first whose event an operator may have made this one from."""
+    """Finds the candidate that `start` belongs to.
+
+    Usually it holds the same object. But an operator such as `redact` passes on a copy, so the first
+    candidate with the same model and as many messages will do.
+    """
     similar = None
     for each in candidates:
         if each.start is start:

@@ -44,6 +44,12 @@ class Request:
         self._own_holds = frozenset(flow.holds)  # a request pauses its own flow while it is at the gates
 
     @property
+    def max_tokens(self) -> int | None:
+        """The request's limit on output. An invalid one is ignored here, and refused before it is sent."""
+        asked = self.start.max_tokens
+        return asked if type(asked) is int and asked > 0 else None
+
+    @property
     def is_stalled(self) -> bool:
         """Whether its consumer has paused it, or has blocked its event loop, for several checks in a row."""
         return self.missed_checks >= _CHECKS_TO_STALL
@@ -54,7 +60,7 @@ class Request:
         self.flow.request_stop(stop)
 
     def check_progress(self) -> None:
-        """From any thread. Counts a miss, which the request's own loop takes back if all is well."""
+        """Counts a missed check, from any thread. The request's loop resets the count, if it is not stuck."""
         if loop := self.flow.subscription.loop:
             self.missed_checks += 1
             call_soon(loop, self._answer_check)

@@ -39,8 +39,8 @@ class Approver:
         judged = _decided(call, await self._ask(self._hook, call) if self._hook else None)
         if isinstance(judged, ToolResult):
             return judged
-        if isinstance(judged, ToolCall):
-            call = _checked(judged, tool) if judged is not call else call
+        if isinstance(judged, ToolCall) and judged is not call:  # the hook rewrote the arguments
+            call = _checked(judged, tool)
         if not isinstance(tool, Tool):
             return ToolWaiting(call, "answer")
         if is_decided:
@@ -51,7 +51,7 @@ class Approver:
     async def _ask(self, hook: Callable[[ToolCall], Any], call: ToolCall) -> object:
         if is_async(hook):
             return await hook(call)
-        async with self._asking:  # it may be waiting for a person, so off the loop and one at a time
+        async with self._asking:  # a sync hook may prompt a person, so it runs on a thread, one at a time
             if self._caller and self._caller.gets_ctrl_c:
                 decision = await self._caller.prompt(partial(hook, call))
             else:

@@ -1,7 +1,5 @@
 """Saves each step to the session, before anybody downstream learns that it has ended."""
 
-from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -9,13 +7,13 @@ from msgspec.structs import replace
 from reactivex import Observable
 
 from rxllm.catalog.pricing import cost_of
+from rxllm.operators.backlog import Backlog
 from rxllm.protocol.errors import StreamError
 from rxllm.protocol.events import Event, StepEnd, StepStart
 from rxllm.protocol.tokens import billed_usage
 from rxllm.runtime.journal import Journal
 from rxllm.runtime.loops import call_on
 from rxllm.runtime.prices import load_prices
-from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Stream
 
 
@@ -23,38 +21,35 @@ def saving_steps(source: Observable[Event], journal: Journal | None) -> Observab
     return Stream(partial(_Saving, journal), source) if journal else source
 
 
-class _Saving(Stage[Event, Event]):
+class _Saving(Backlog[Event]):
+    """Holds each `step.end`, and all that follows it, until the step has been written."""
+
     def __init__(self, journal: Journal) -> None:
+        super().__init__()
         self._journal = journal
         self._start = StepStart()
-        self._backlog: deque[Callable[[], None]] | None = None  # not None during a write
-
-    def start(self) -> None:
-        self.on_close(partial(self.flow.release, self))
-        self.connect()
+        self._is_writing = False
 
     def on_next(self, event: Event) -> None:
-        if self._backlog is not None:
-            self._backlog.append(partial(self.on_next, event))
-        elif type(event) is StepEnd:
-            self._backlog = deque([lambda: self.emit(event)])
-            self.flow.hold(self)
-            call_on(self.flow.loop, lambda: self.flow.spawn(self._save(event)))
+        if self.queue or type(event) is StepStart or type(event) is StepEnd:
+            self.queue.append(event)
+            self.drain()
         else:
-            self._start = event if type(event) is StepStart else self._start
             self.emit(event)
 
-    def on_completed(self) -> None:
-        if self._backlog is None:
-            self.complete()
-        else:
-            self._backlog.append(self.on_completed)
+    def advance(self) -> None:
+        while self.queue and not self._is_writing:
+            event = self.queue[0]
+            if type(event) is StepEnd:
+                return self._write(event)
+            if type(event) is StepStart:
+                self._start = event
+            self.emit(self.queue.popleft())
 
-    def on_error(self, error: Exception) -> None:
-        if self._backlog is None:
-            self.fail(error)
-        else:
-            self._backlog.append(partial(self.on_error, error))
+    def _write(self, end: StepEnd) -> None:
+        self._is_writing = True
+        self.flow.hold(self)
+        call_on(self.flow.loop, lambda: self.flow.spawn(self._save(end)))
 
     async def _save(self, end: StepEnd) -> None:
         try:
@@ -63,10 +58,12 @@ class _Saving(Stage[Event, Event]):
                 await self._journal.commit()
         except Exception as error:
             return self.fail(error)
-        backlog, self._backlog = self._backlog or (), None
-        self.flow.release(self)
-        for action in backlog:
-            self.guarded(action)
+        self.guarded(self._resume)
+
+    def _resume(self) -> None:
+        self.emit(self.queue.popleft())
+        self._is_writing = False
+        self.drain()
 
     async def _note(self, end: StepEnd) -> None:
         # The log keeps the usage and the price, since the input is left out and prices change.

@@ -28,15 +28,15 @@ class _Renaming(Stage[Event, Event]):
             self._start, self._renamed = event, {}
             if not self._used:
                 self._used.update(call.id for message in event.input or () for call in message.tool_calls)
-        elif (
-            type(event) is ContentStart
-            and event.content_type == "tool-call"
-            and self._start.purpose != "resume"
-        ):
+        elif type(event) is ContentStart and self._is_new_call(event):
             event = self._opened(event)
         elif self._renamed:
             event = self._relabelled(event)
         self.emit(event)
+
+    def _is_new_call(self, start: ContentStart) -> bool:
+        """A resume step repeats the calls of an earlier run, and those keep their ids."""
+        return start.content_type == "tool-call" and self._start.purpose != "resume"
 
     def _opened(self, start: ContentStart) -> ContentStart:
         given = id = start.call_id or ""

@@ -6,6 +6,7 @@ from typing import TypedDict, Unpack
 from reactivex import Observable
 
 from rxllm.operators.misuse import refuse_repetition
+from rxllm.operators.request_options import reporting_options
 from rxllm.operators.tool_running.durable import saving_steps
 from rxllm.operators.tool_running.fresh_ids import with_fresh_ids
 from rxllm.operators.tool_running.runner import Runner
@@ -13,7 +14,7 @@ from rxllm.operators.tool_running.state import NOT_STARTED, Outcome, ToolMemory,
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import ContentEnd, ContentStart, Event, StepEnd, StepStart, whole_part
 from rxllm.protocol.parts import CUT_OFF, ToolCall, ToolResult, ToolSpec
-from rxllm.runtime.flow import Flow, Notice, RequestOptions
+from rxllm.runtime.flow import Flow, RequestOptions
 from rxllm.runtime.loops import call_on, call_soon, running_loop
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.side_tasks import SideTasks
@@ -87,6 +88,7 @@ def running_tools(
     settings: ToolSettings,
     memory: ToolMemory,
 ) -> Stream[Event]:
+    """`run_tools` with a memory that the caller owns, so that a loop can keep it from step to step."""
     steps = saving_steps(with_fresh_ids(source, memory.ids), memory.journal)
     return Stream(partial(_RunningTools, tools, settings, memory), steps)
 
@@ -111,12 +113,15 @@ class _RunningTools(Stage[Event, Event]):
             refuse_repetition(flow, "run_tools", memory.stream)
             self.on_close(partial(memory.note_if_ran, flow, memory.stream))
         self._loop, self._handlers = flow.loop, SideTasks(self)
+        # After a stop, tools get `grace` to finish, as long again to clean up, and then the hooks run.
         flow.subscription.seconds_to_stop = max(
             flow.subscription.seconds_to_stop, 3 * self._settings.grace + 1
         )
         self.on_stop(self._interrupt)
         self.on_close(partial(call_on, self._loop, self._abandon))
-        self.connect(self.branch(flow.downstream._replace(runs_tools=True, notify=self._notified)))
+        self.connect(
+            self.branch(reporting_options(flow.downstream._replace(runs_tools=True), self._note_tools))
+        )
 
     def on_next(self, event: Event | None) -> None:
         if running_loop() is not self._loop:
@@ -141,10 +146,9 @@ class _RunningTools(Stage[Event, Event]):
     def on_completed(self) -> None:
         self.on_next(None)
 
-    def _notified(self, news: Notice) -> None:
-        if self._takes_requests_tools and type(news) is RequestOptions:
-            self._tools = {tool.name: tool for tool in news.tools}
-        self.flow.downstream.notify(news)
+    def _note_tools(self, options: RequestOptions) -> None:
+        if self._takes_requests_tools:
+            self._tools = {tool.name: tool for tool in options.tools}
 
     def _announce(self, call_id: str, name: str) -> ToolRun:
         run = self._runs[call_id] = ToolRun(call_id, name)
@@ -172,13 +176,15 @@ class _RunningTools(Stage[Event, Event]):
 
     def _refuse(self, run: ToolRun, outcome: Outcome) -> None:
         self._memory.note(outcome)
-        run.finish(outcome)
+        run._finish(outcome)
 
     def _await_results(self, end: StepEnd) -> None:
         calls = end.message.tool_calls
+        # A step that is retried before any of its calls was whole gets no results.
         abandoned = end.retrying and all(call.arguments is None for call in calls)
-        for call in calls if self._memory.journal and not abandoned else ():
-            self._start(call)
+        if self._memory.journal and not abandoned:
+            for call in calls:
+                self._start(call)
         runs, self._runs = self._runs, {}
         provider_objected = end.reason == "refusal" or (end.error and end.message.provider_reason)
         if self._runner and (end.status == "cancelled" or provider_objected):
@@ -191,9 +197,10 @@ class _RunningTools(Stage[Event, Event]):
         self._deliver()
 
     def _deliver(self) -> None:
+        """Emits the results that are ready, in call order. After the last, handles the events that waited."""
         if not self._unanswered:
             return
-        while self._unanswered and (outcome := self._unanswered[0].outcome):
+        while self._unanswered and (outcome := self._unanswered[0]._outcome):
             if isinstance(outcome, ToolResult):
                 for event in whole_part(self._results, outcome):
                     self.emit(event)
@@ -220,4 +227,4 @@ class _RunningTools(Stage[Event, Event]):
     def _give_up_on(self, runs: dict[str, ToolRun]) -> None:
         for run in runs.values():
             if not self._runner or run not in self._runner.tasks:
-                run.finish(ToolResult(run.call_id, NOT_STARTED, run.name, is_error=True))
+                run._finish(ToolResult(run.call_id, NOT_STARTED, run.name, is_error=True))

@@ -1,7 +1,7 @@
 """The life of each call of one step: checked, approved, given its turn, run, and answered.
 
 Every way out gives the call an outcome. A call is started once, from `start`, and nowhere else. In a session,
-that it starts and how it ended are both saved before anybody is told.
+that it starts and how it ended are both saved before anybody is downstream.
 """
 
 import asyncio
@@ -32,6 +32,8 @@ from rxllm.tools.validation import InvalidValueError
 
 
 class Runner:
+    """Runs the calls of one step, each in a task of its own."""
+
     def __init__(
         self,
         stage: Stage[Any, Event],
@@ -48,7 +50,7 @@ class Runner:
         self._began: dict[ToolRun, float] = {}  # the tools that have yet to get their tool.end
         self._durations: dict[ToolRun, float] = {}
         self._barrier: list[asyncio.Task[None]] = []  # the latest call that must run alone, if any
-        self._beside: list[asyncio.Task[None]] = []  # the calls since that one
+        self._since_barrier: list[asyncio.Task[None]] = []  # the calls since that one
         self._grace_over: asyncio.Future[None] = stage.flow.loop.create_future()
         self._timer: asyncio.TimerHandle | None = None
         self._clean_up_seconds = max(settings.grace, 0.1)
@@ -57,14 +59,14 @@ class Runner:
     def start(self, run: ToolRun, call: ToolCall) -> asyncio.Task[None]:
         tool = self._tools.get(call.name)
         alone = isinstance(tool, Tool) and tool.sequential
-        earlier = [*self._barrier, *self._beside] if alone else self._barrier
+        earlier = [*self._barrier, *self._since_barrier] if alone else self._barrier
         repeat = None if call.id in self._memory.resumed else self._memory.repeats.check(call)
         task = self.tasks[run] = self._flow.spawn(self._answer(run, call, repeat, earlier))
         task.add_done_callback(partial(self._ended, run, call))
         if alone:
-            self._barrier, self._beside = [task], []
+            self._barrier, self._since_barrier = [task], []
         else:
-            self._beside.append(task)
+            self._since_barrier.append(task)
         return task
 
     def interrupt(self, grace: float) -> None:
@@ -96,7 +98,7 @@ class Runner:
         if not task.cancelled() and isinstance(error := task.exception(), Exception):
             self.hook_error = self.hook_error or error
             self.interrupt(self._settings.grace)
-        if run.outcome is None:
+        if run._outcome is None:
             withheld = failure(call, "The tool ran, but its result was withheld.")
             outcome = self._memory.not_started(call) if run.state == "pending" else withheld
             self._memory.note(outcome)
@@ -107,7 +109,7 @@ class Runner:
             error = outcome.content if isinstance(outcome, ToolResult) and outcome.is_error else None
             duration = self._durations.pop(run, self._flow.clock() - self._began.pop(run))
             self._emit(ToolEnd(run.call_id, run.name, duration, error))
-        run.finish(outcome)
+        run._finish(outcome)
 
     async def _answer(
         self, run: ToolRun, call: ToolCall, repeat: str | None, earlier: list[asyncio.Task[None]]
@@ -118,7 +120,7 @@ class Runner:
             outcome = failure(call, f"The arguments do not fit the schema of {call.name}:\n{error}")
         if self._settings.after_tool and isinstance(outcome, ToolResult):
             changed = await maybe_await(self._settings.after_tool(call, outcome))
-            if changed is not None:  # new words do not make a denied call one that ran
+            if changed is not None:  # the hook may reword a denial, but the call stays denied
                 changed = result_of(call, changed)
                 outcome = replace(changed, denied=changed.denied or outcome.denied)
         self._memory.note(outcome)
@@ -126,7 +128,7 @@ class Runner:
             await self._commit()
         finally:
             self._finish(run, outcome)
-        if earlier:  # whoever waits for this call also waits for those that it stood behind
+        if earlier:  # later calls wait only for this task, so it must outlast the calls before it
             await asyncio.wait(earlier)
 
     async def _commit(self) -> bool:
@@ -138,6 +140,7 @@ class Runner:
         return False
 
     async def _refusal(self, call: ToolCall, repeat: str | None) -> Outcome | None:
+        """The outcome of a call that must not run, or else `None`. `repeat` says why it is a repeat."""
         allow, resumed = self._settings.allow_repeat, self._memory.resumed.get(call.id)
         if resumed and resumed.decision is not None:
             return self._memory.not_started(call) if isinstance(resumed.decision, Defer) else None
@@ -182,6 +185,7 @@ class Runner:
             return outcome
 
     async def _supervise(self, run: ToolRun, call: ToolCall, tool: Tool, keywords: dict[str, Any]) -> Outcome:
+        """Runs the tool until it returns, times out, or outlasts the grace after a stop."""
         limit = self._settings.tool_timeout if tool.timeout is None else tool.timeout
         sub_agents: list[SubAgent] = []
         work = asyncio.create_task(self._outcome(run, call, tool, keywords, sub_agents))
@@ -213,11 +217,11 @@ class Runner:
             await asyncio.sleep(0)  # a generator that never awaits could not be cancelled
 
         note_thread = self._memory.sequential_threads.append if tool.sequential else ignore
-        told = self._flow.downstream
+        downstream = self._flow.downstream
         try:
             with ExitStack() as surroundings:
-                for around in told.around_tool:
-                    surroundings.enter_context(around(told.lanes, call))
+                for around in downstream.around_tool:
+                    surroundings.enter_context(around(downstream.lanes, call))
                 value = await invoke(tool.function, keywords, progress, note_thread)
                 if isinstance(value, Observable):
                     sub_agents.append(SubAgent(call, self._memory, self._emit))

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from rxllm.protocol.errors import MisuseError
+from rxllm.operators.misuse import require_count
 from rxllm.protocol.events import ContentEnd, ToolWaiting
 from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.messages import WaitingCall
@@ -51,7 +51,7 @@ class ToolRun:
         self.call_id, self.name = call_id, name
         self.state: Literal["pending", "running", "done", "waiting"] = "pending"
         self.done: Promise[ToolResult] = Promise()
-        self.outcome: Outcome | None = None
+        self._outcome: Outcome | None = None
 
     def __await__(self) -> Generator[Any, None, ToolResult]:
         return self.done.__await__()
@@ -59,16 +59,23 @@ class ToolRun:
     def __repr__(self) -> str:
         return f"ToolRun({self.name}, {self.call_id}, {self.state})"
 
-    def finish(self, outcome: Outcome) -> None:
-        """The first outcome stands."""
-        if self.outcome is None:
-            waits = ToolResult(self.call_id, "The call waits for a decision.", self.name)
-            self.outcome, self.state = outcome, "done" if isinstance(outcome, ToolResult) else "waiting"
-            self.done.settle(outcome if isinstance(outcome, ToolResult) else waits)
+    def _finish(self, outcome: Outcome) -> None:
+        """Only the first call has an effect."""
+        if self._outcome is not None:
+            return
+        self._outcome = outcome
+        if isinstance(outcome, ToolResult):
+            self.state = "done"
+            self.done.settle(outcome)
+        else:
+            self.state = "waiting"
+            self.done.settle(ToolResult(self.call_id, "The call waits for a decision.", self.name))
 
 
 @dataclass(frozen=True, kw_only=True)
 class ToolSettings:
+    """The options of `run_tools`, checked and with their defaults."""
+
     max_concurrency: int = 8
     tool_timeout: float | None = None
     grace: float = 1
@@ -81,8 +88,7 @@ class ToolSettings:
     def __post_init__(self) -> None:
         check_seconds(tool_timeout=self.tool_timeout)
         check_seconds(grace=self.grace, may_be_zero=True)
-        if self.max_concurrency < 1:
-            raise MisuseError(f"max_concurrency cannot be {self.max_concurrency}.")
+        require_count("max_concurrency", self.max_concurrency, least=1)
 
 
 class Resumed(NamedTuple):
@@ -109,15 +115,17 @@ class ToolMemory:
     sub_agent_gates: tuple[Gate, ...] = ()
 
     def note_if_ran(self, flow: Flow, stream: object) -> None:
+        """Lets `refuse_repetition` catch a second subscription to a stream that has run tools."""
         if self.has_run:
             flow.subscription.ran_tools.add((stream, flow.downstream.parent))
 
     def not_started(self, call: ToolCall) -> Outcome:
-        """A resumed call may have run before, so it goes back to waiting."""
+        """The outcome of a call that did not start. A resumed one may have run before, so it waits again."""
         if resumed := self.resumed.get(call.id):
             return ToolWaiting(resumed.waiting.call, resumed.waiting.reason)
         return failure(call, NOT_STARTED)
 
     def note(self, outcome: Outcome) -> None:
+        """Adds the outcome to the next write to the session, if there is one."""
         if self.journal:
             self.journal.note(ContentEnd(0, outcome) if isinstance(outcome, ToolResult) else outcome)

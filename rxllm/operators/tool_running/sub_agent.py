@@ -41,12 +41,14 @@ class SubAgent:
         self._closed = self._has_waiting_call = False
 
     async def run(self, stream: Observable[Any], owner: Stage[Any, Any]) -> Outcome:
-        told = owner.flow.downstream.for_all_requests()
-        told = told._replace(
-            gates=told.gates + self._gates, lanes=(*told.lanes, self._call.id), parent=self._parent
+        downstream = owner.flow.downstream.for_all_requests()
+        downstream = downstream._replace(
+            gates=downstream.gates + self._gates,
+            lanes=(*downstream.lanes, self._call.id),
+            parent=self._parent,
         )
         # A gentle stop lets running tools finish, and so their requests too.
-        await forward(owner, stream, self._on_next, told, takes_gentle_stops=False)
+        await forward(owner, stream, self._on_next, downstream, takes_gentle_stops=False)
         last = self._last
         if isinstance(last, LoopEnd) and last.reason == "waiting":
             return ToolWaiting(self._call, "sub-agent")
@@ -79,7 +81,7 @@ class SubAgent:
 
 
 def _note_essentials(journal: Journal, event: Event) -> None:
-    """Of a sub-agent that is no loop, or has its own session, the parent keeps the cost and what waits."""
+    """Saves the cost and the waiting calls of a sub-agent that does not write to its parent's session."""
     lanes, inner = innermost(event)
     if isinstance(inner, StepStart):
         journal.note(with_innermost(event, replace(inner, input=None)))
@@ -91,7 +93,11 @@ def _note_essentials(journal: Journal, event: Event) -> None:
 
 
 def result_of_value(call: ToolCall, value: object) -> ToolResult:
-    """How another run ended counts as its final text. As JSON, it would show that run's whole prompt."""
+    """The result for what a tool returned.
+
+    A `LoopEnd`, `StepEnd` or `Message` gives only its final text. As JSON, it would show the model that
+    run's whole prompt.
+    """
     if isinstance(value, LoopEnd):
         reason, at = value.reason, last_answer(value.transcript.messages)
         value = Message("assistant") if at is None else value.transcript[at]

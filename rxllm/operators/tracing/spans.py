@@ -41,14 +41,16 @@ class Tracing(Stage[Any, Any]):
         self._run: _Run | None = None
 
     def start(self) -> None:
-        told = self.flow.downstream
-        if any(self._has_same_provider(getattr(hook, "__self__", None)) for hook in told.around_tool):
+        downstream = self.flow.downstream
+        if any(self._has_same_provider(getattr(hook, "__self__", None)) for hook in downstream.around_tool):
             return self.connect()  # a trace further down sees these events too
         now = monotonic()
         self._clock_offset = time_ns() - int(now * 1e9)
         run = self._run = _Run(self, self._name, context.get_current(), now)
         self.on_close(lambda: run.end(monotonic()))
-        self.connect(self.branch(told._replace(around_tool=(*told.around_tool, self._around_tool))))
+        self.connect(
+            self.branch(downstream._replace(around_tool=(*downstream.around_tool, self._around_tool)))
+        )
 
     def on_next(self, item: Any) -> None:
         lanes, event = innermost(item)
@@ -199,10 +201,8 @@ class _Run(_Operation):
         # The timings of a stored stream were read from another clock.
         if (timings := end.timings) and self.began <= timings.started_at <= now:
             began, ended = timings.started_at, min(timings.started_at + timings.duration, now)
-        labels, attributes = (
-            conventions.request_labels(start, end),
-            conventions.request_attributes(start, end),
-        )
+        labels = conventions.request_labels(start, end)
+        attributes = conventions.request_attributes(start, end)
         request = _Operation(self.tracing, self.context, began, labels, attributes, SpanKind.CLIENT)
         if self.tracing.records_content and request.span.is_recording():
             request.span.set_attributes(conventions.request_content(start, end))

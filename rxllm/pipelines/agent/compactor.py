@@ -9,10 +9,12 @@ from reactivex import Observable
 
 from rxllm.catalog.models import default_models
 from rxllm.catalog.pricing import context_window_of
+from rxllm.operators.compaction import usable_window
 from rxllm.operators.stopping import Stopping
-from rxllm.pipelines.agent.compaction import Compaction, as_compaction, cleared_step, summary_in
+from rxllm.pipelines.agent.compaction import Compaction
 from rxllm.pipelines.agent.recipe import Recipe
-from rxllm.pipelines.agent.shrinking import Plan, passages
+from rxllm.pipelines.agent.shrinking import Plan, is_worthwhile, passages, plan_for
+from rxllm.pipelines.agent.summary import as_compaction, cleared_step, summary_in, summary_request
 from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.run_state import RunState
 from rxllm.protocol.tokens import estimate_tokens
@@ -29,17 +31,19 @@ _CONNECTION = ("models", "client", "max_retries", "timeouts", "limits", "record"
 
 
 class Compactor:
+    """Compacts a conversation before a step that would fill the window, and after one that overflowed."""
+
     def __init__(self, compaction: Compaction, recipe: Recipe, state: RunState, run_step: RunStep) -> None:
         self._compaction, self._recipe, self._state, self._run_step = compaction, recipe, state, run_step
         self._may_overflow = False  # whether an overflow now would be answered by compacting
-        self._after_overflow: tuple[Plan, int] | None = None
+        self._after_overflow: Plan | None = None
         self._finishing: Plan | None = None  # the plan that the running step will complete
 
     async def before_answer(self, is_stopped: bool) -> StepEnd | None:
         """Compacts if that is due. Gives the step that went wrong, if one did."""
         overflowed, self._after_overflow, self._may_overflow = self._after_overflow, None, False
         due = overflowed or (None if is_stopped else await self._due())
-        failed = await self._compact(*due) if due else None
+        failed = await self._compact(due) if due else None
         self._may_overflow, self._finishing = not overflowed, None
         return failed
 
@@ -47,15 +51,18 @@ class Compactor:
         """Adds the shorter conversation to a summary, and `retrying` to an overflow that will be answered."""
         if self._finishing and end.status == "completed" and not end.retrying:
             return replace(end, compacted=self._finishing.transcript(summary_in(end)))
-        overflow = end.error is not None and end.error.kind == "context-overflow" and not end.retrying
-        if not (overflow and self._may_overflow) or is_stopped or end.message.tool_calls:
+        if is_stopped or not self._may_overflow or not _is_plain_overflow(end):
             return end
         # The server has shown that our idea of the window is wrong, so aim well under what was sent.
         tokens = self._tokens()
-        usable = min(self._compaction.usable(self._state.start.context_window) or tokens, tokens * 3 // 4)
-        plan, room = self._compaction.plan(self._state.compacted, tokens, usable)
-        self._after_overflow = (plan, room) if plan else None
-        return replace(end, retrying=True) if plan else end
+        usable = min(self._usable(self._state.start.context_window) or tokens, tokens * 3 // 4)
+        self._after_overflow = plan_for(self._state.compacted, tokens, usable, self._compaction.keep_tokens)
+        return replace(end, retrying=True) if self._after_overflow else end
+
+    def _usable(self, model_window: int | None) -> int | None:
+        """The tokens that the conversation may take up, if the window is known."""
+        window = self._compaction.context_window or model_window
+        return window and usable_window(window, self._compaction.reserve)
 
     def _tokens(self) -> int:
         return estimate_tokens(self._state.compacted, map(spec_of, self._recipe.options["tools"]))
@@ -68,19 +75,19 @@ class Compactor:
             await load_prices()
         return context_window_of(start)
 
-    async def _due(self) -> tuple[Plan, int] | None:
-        compaction, last = self._compaction, self._state.end
-        usable = compaction.usable(None) or compaction.usable(await self._window_of(self._recipe.model))
+    async def _due(self) -> Plan | None:
+        context, last = self._state.compacted, self._state.end
+        usable = self._usable(None) or self._usable(await self._window_of(self._recipe.model))
         tokens = self._tokens()
         if last and last.needs_compaction:
             usable = min(usable or tokens, tokens)
         if not usable or tokens < usable:
             return None
-        plan, room = compaction.plan_if_worthwhile(self._state.compacted, tokens, usable)
-        return (plan, room) if plan else None
+        plan = plan_for(context, tokens, usable, self._compaction.keep_tokens)
+        return plan if plan and is_worthwhile(plan, context) else None
 
-    async def _compact(self, plan: Plan, room: int) -> StepEnd | None:
-        compaction, recipe, summary = self._compaction, self._recipe, ""
+    async def _compact(self, plan: Plan) -> StepEnd | None:
+        compaction, recipe, room, summary = self._compaction, self._recipe, plan.room, ""
         if not plan.head:
             self._finishing = plan
             end = await self._run_step(reactivex.of(*cleared_step()), None)
@@ -95,7 +102,7 @@ class Compactor:
             room = min(room, window * 2)
         unread = passages(plan.head, max(room * 2 // 3, 256))
         while unread:
-            messages = compaction.request(summary, unread.pop(0), room)
+            messages = summary_request(compaction.instructions, summary, unread.pop(0), room)
             self._finishing = None if unread else plan
             request = chat(compaction.model or recipe.model, messages, **options)
             # Marked twice: a fallback among the operators brings in a step of its own.
@@ -107,8 +114,14 @@ class Compactor:
         return None
 
 
+def _is_plain_overflow(end: StepEnd) -> bool:
+    """Whether the step overflowed the window, called no tool, and is not being retried already."""
+    overflowed = end.error is not None and end.error.kind == "context-overflow"
+    return overflowed and not end.retrying and not end.message.tool_calls
+
+
 class Marking(Stopping):
-    """Lets the compactor mark each step.end. As any `Stopping`, it makes a stopped source give a step."""
+    """Lets the compactor mark each step.end. A source that was stopped before it began gets an empty step."""
 
     def __init__(self, compactor: Compactor | None) -> None:
         self._compactor = compactor

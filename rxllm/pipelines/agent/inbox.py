@@ -39,6 +39,7 @@ class Inbox:
         return tuple(self.messages)
 
     def take(self) -> tuple[Message, ...]:
+        """Removes the messages that were never delivered, for `loop.end` to hand back."""
         return tuple(self.messages.popleft() for _ in range(len(self.messages)))
 
     def _add(self, input: Input) -> None:

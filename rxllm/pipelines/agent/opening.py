@@ -30,7 +30,8 @@ async def open_conversation(
     input, decisions, journal = recipe.input.messages, recipe.decisions, None
     is_continued = recipe.session is not None
     if parent and parent.messages:  # a sub-agent that goes on where it stopped
-        input, decisions, is_continued = () if recipe.session else parent.messages, parent.decisions, True
+        input = () if recipe.session else parent.messages
+        decisions, is_continued = parent.decisions, True
     if recipe.session:
         saved, journal = await held.enter_async_context(recipe.session._held())
         history = state.earlier = saved.earlier or []

@@ -11,6 +11,7 @@ from rxllm.pipelines.agent.compaction import Compaction
 from rxllm.pipelines.agent.conditions import LoopState, StopCondition
 from rxllm.pipelines.agent.inbox import InboxSource
 from rxllm.pipelines.agent.resuming import Decisions
+from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import Event
 from rxllm.protocol.transcript import Transcript
 from rxllm.requesting.model_function import ModelLike
@@ -21,8 +22,17 @@ Changes = Mapping[str, Any] | None
 PrepareStep = Callable[[LoopState], Changes | Awaitable[Changes]]
 
 
+def checked_each_step(each_step: EachStep) -> EachStep:
+    """The operators as a tuple, which can be applied any number of times."""
+    if callable(each_step):
+        raise MisuseError("`each_step` is a list of operators, even of one.")
+    return tuple(each_step)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Recipe:
+    """What every subscription to one loop starts from."""
+
     model: ModelLike
     input: Transcript
     options: dict[str, Any]  # of `sources.chat`

@@ -35,10 +35,11 @@ def resumed_calls(
     at, open_calls = last_answer(messages), unanswered(messages)
     pending = {each.call.id: each for each in awaiting_decision(messages)}
     # A transcript from elsewhere does not say what waits, so a decision may answer any of its open calls.
+    open_and_unmarked = {id for id, marked in open_calls.items() if marked is None}
     unmarked = {
         call.id: WaitingCall(call, "approval")
         for call in (() if at is None else messages[at].tool_calls)
-        if call.id in decisions and open_calls.get(call.id, True) is None and call.arguments is not None
+        if call.id in decisions and call.id in open_and_unmarked and call.arguments is not None
     }
     for id, decision in decisions.items():
         if (waiting := pending.get(id) or unmarked.get(id)) is None:
@@ -74,7 +75,12 @@ def _resumed(waiting: WaitingCall, decisions: Decisions, tool: object, has_new_m
         return Resumed(waiting, runs_again or Answer(failure(call, UNKNOWN_OUTCOME)))
     if waiting.reason != "sub-agent":
         return Resumed(waiting, decisions.get(call.id, Deny(_SUPERSEDED) if has_new_message else Defer()))
-    prefix = f"{call.id}/"
+    return _resumed_sub_agent(waiting, decisions, has_new_message)
+
+
+def _resumed_sub_agent(waiting: WaitingCall, decisions: Decisions, has_new_message: bool) -> Resumed:
+    """A decision for a call inside a sub-agent has the id "outer/inner"."""
+    prefix = f"{waiting.call.id}/"
     inner: dict[str, Decision] = {
         id.removeprefix(prefix): each for id, each in decisions.items() if id.startswith(prefix)
     }
@@ -83,8 +89,9 @@ def _resumed(waiting: WaitingCall, decisions: Decisions, tool: object, has_new_m
             f"{_SUPERSEDED} The sub-agent was waiting for one, and may have done part of its work."
         )
         return Resumed(waiting, unfinished if has_new_message else Defer())
-    for each in awaiting_decision(waiting.messages) if has_new_message else ():
-        inner.setdefault(each.call.id, Deny(_SUPERSEDED))
+    if has_new_message:
+        for each in awaiting_decision(waiting.messages):
+            inner.setdefault(each.call.id, Deny(_SUPERSEDED))
     return Resumed(waiting, True, inner_decisions=inner)
 
 

@@ -149,9 +149,9 @@ class LoopRun(Producer[Event]):
             return failed
         model, messages, options = await self._prepared()
         stop, last = self.flow.stop, self._state.end
-        # An abandoned or compacting step has promised an answer, and a time-out needs a step to fail.
-        owes_step = not last or last.retrying or last.purpose == "compaction" or (stop and stop.error)
-        if stop and last and not owes_step:
+        # After a stop, no step begins unless consumers expect one: after a retry or a compaction, or to
+        # carry the stop's error. That step sends nothing, and ends at once.
+        if stop and last and not (last.retrying or last.purpose == "compaction" or stop.error):
             return last
         tools = as_tools(options.get("tools") or ())
         on_offer = {spec.name for spec in messages.tools(map(spec_of, tools))}
@@ -188,10 +188,11 @@ class LoopRun(Producer[Event]):
             call_on(self.flow.loop, lambda: self.flow.spawn(load_prices()))
 
     async def _prepared(self) -> tuple[ModelLike, Transcript, dict[str, Any]]:
+        """The model, messages and options of the next request, after `prepare_step`."""
         recipe = self._recipe
-        changes = (
-            await self._changes(recipe.prepare_step) if recipe.prepare_step and not self.flow.stop else None
-        )
+        changes = None
+        if recipe.prepare_step and not self.flow.stop:
+            changes = await self._changes(recipe.prepare_step)
         if not isinstance(changes, Mapping | None):
             raise MisuseError(f"prepare_step returns None or a dict of changes, not {changes!r}.")
         options = {**recipe.options, **(changes or {})}
@@ -219,6 +220,7 @@ class LoopRun(Producer[Event]):
     # Ending
 
     async def _reason_to_end(self, end: StepEnd) -> Ending | None:
+        """Why the loop ends after this step, or `None` to take another."""
         state, stop = self._state, self.flow.stop
         if end.retrying:
             return None
@@ -230,19 +232,18 @@ class LoopRun(Producer[Event]):
             return end.reason or end.status, None
         if state.waiting:
             return stop.reason if stop and not stop.gentle else "waiting", None
-        was_refused = end.reason in ("content-filter", "refusal")
-        has_more = (
-            end.reason == "pause_turn" or end.purpose == "compaction" or (state.results and not was_refused)
-        )
-        if not (has_more or state.inputs or self._inbox.has_messages):
-            return end.reason or end.status, None
-        if has_more and stop and stop.error:
-            return None
+        natural_end: Ending = end.reason or end.status, None
+        model_goes_on = _model_goes_on(end, has_results=bool(state.results))
+        needs_answer = model_goes_on or bool(state.inputs)
+        if not (needs_answer or self._inbox.has_messages):
+            return natural_end
+        if model_goes_on and stop and stop.error:
+            return None  # only a step can report the error, so one more begins, and fails at once
         reason = stop.reason if stop else await self._limit_reached(end)
-        # A message that comes too late does not spoil the answer that has been given.
-        if reason and not (has_more or state.inputs):
-            return end.reason or end.status, None
-        return (reason, None) if reason else None
+        if not reason:
+            return None
+        # If only the inbox wanted another step, the answer that was given stands.
+        return (reason, None) if needs_answer else natural_end
 
     async def _limit_reached(self, end: StepEnd) -> str | None:
         if end.needs_compaction and not self._compactor:
@@ -292,6 +293,13 @@ class LoopRun(Producer[Event]):
                 state.usage,
             )
         )
+
+
+def _model_goes_on(end: StepEnd, has_results: bool) -> bool:
+    """Whether the model has more to do after this step, even with no new input."""
+    if end.reason == "pause_turn" or end.purpose == "compaction":
+        return True
+    return has_results and end.reason not in ("content-filter", "refusal")
 
 
 def _by_name(tools: tuple[Tool | ToolSpec, ...]) -> dict[str, Tool | ToolSpec]:

@@ -7,21 +7,30 @@ from msgspec.structs import replace
 
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import Part, ProviderPart, Reasoning, Refusal, Text, ToolCall, ToolResult
-from rxllm.protocol.tokens import message_characters
+from rxllm.protocol.tokens import CHARACTERS_PER_TOKEN, message_characters
 from rxllm.protocol.transcript import Transcript
 
 CLEARED = "[This output was cleared to save space. Call the tool again if you need it.]"
 SUMMARY_HEADING = "A summary of the conversation so far, which has been shortened to save space:"
 
 _ENOUGH = 0.6  # of the room; any fuller, and the next few steps would need compacting again
+_WORTHWHILE = 0.25  # of the room; a summary that frees less would be asked for again in the next step
 _OUTPUT_IN_SUMMARY = 2000  # characters of each tool output that the summariser reads
 
 
 @dataclass(frozen=True)
 class Plan:
-    """With no `head`, `kept` is the new conversation. Otherwise a summary of `head` goes into it."""
+    """How to shorten a conversation.
+
+    Attributes:
+        kept: The messages that stay.
+        room: The characters that the model's window can hold.
+        head: The messages to summarise. With none, `kept` is the whole new conversation.
+        summary_at: The position in `kept` where the summary goes.
+    """
 
     kept: tuple[Message, ...]
+    room: int
     head: tuple[Message, ...] = ()
     summary_at: int = 0
 
@@ -31,8 +40,20 @@ class Plan:
         return Transcript(tuple(replace(message, usage=None, fingerprint=None) for message in messages))
 
 
-def plan(messages: tuple[Message, ...], room: int, tail_size: int) -> Plan | None:
-    """Sizes are in characters. `None` if nothing can be taken out."""
+def plan_for(context: Transcript, tokens: int, usable: int, keep_tokens: int | None) -> Plan | None:
+    """A plan that fits `context`, which has `tokens`, into `usable` tokens. `None` if nothing can go."""
+    characters_per_token = max(min(size(context.messages) / max(tokens, 1), CHARACTERS_PER_TOKEN), 0.5)
+    tail = usable // 4 if keep_tokens is None else min(keep_tokens, usable // 2)
+    return _plan(context.messages, int(usable * characters_per_token), int(tail * characters_per_token))
+
+
+def is_worthwhile(plan: Plan, context: Transcript) -> bool:
+    """Whether the plan needs no summary, or frees enough room to be worth the request for one."""
+    return not plan.head or size(context.messages) - size(plan.kept) >= plan.room * _WORTHWHILE
+
+
+def _plan(messages: tuple[Message, ...], room: int, tail_size: int) -> Plan | None:
+    """Sizes are in characters."""
     cut = _tail_start(messages, tail_size)
     head, tail = messages[:cut], messages[cut:]
     system = tuple(message for message in head if message.role == "system")
@@ -43,10 +64,16 @@ def plan(messages: tuple[Message, ...], room: int, tail_size: int) -> Plan | Non
     rest = tuple(message for message in head if message.role != "system")
     # The request that is being worked on stays word for word, if it is short.
     asked = [message for message in messages if message.role == "user" and not _is_summary(message)][-1:]
-    request = [each for each in asked if not any(each is kept for kept in tail) and size([each]) <= tail_size]
-    if size(cleared) <= room * _ENOUGH or all(any(each is kept for kept in request) for each in rest):
-        return None if cleared == messages else Plan(cleared)
-    return Plan((*system, *request, *tail), rest, len(system))
+    request = [each for each in asked if not _is_among(each, tail) and size([each]) <= tail_size]
+    has_nothing_to_summarise = all(_is_among(each, request) for each in rest)
+    if size(cleared) <= room * _ENOUGH or has_nothing_to_summarise:
+        return None if cleared == messages else Plan(cleared, room)
+    return Plan((*system, *request, *tail), room, rest, len(system))
+
+
+def _is_among(message: Message, messages: Sequence[Message]) -> bool:
+    """By identity, since a user may say the same thing twice."""
+    return any(message is each for each in messages)
 
 
 def size(messages: Sequence[Message]) -> int:

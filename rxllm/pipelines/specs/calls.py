@@ -18,6 +18,8 @@ Function = Callable[..., Any]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Invocation:
+    """A call that has not been made yet. Its options may hold further calls."""
+
     function: Function
     options: Mapping[str, Any]
     is_sink: bool = False  # whether a spec named it under `sink`
@@ -54,7 +56,10 @@ class Invocation:
 
 
 def made(value: Any, input: Input | None = None, fallback: Input | None = None) -> Any:
-    """The value itself, with its calls made. One that was built in Python is rebuilt only for a new input."""
+    """The value, with each `Invocation` in it replaced by its result.
+
+    A stream or operator that was built in Python is kept, unless it must be rebuilt to take `input`.
+    """
     if type(value) in (list, tuple):
         return type(value)(made(item, input, fallback) for item in value)
     if type(value) is dict:
@@ -67,7 +72,7 @@ def made(value: Any, input: Input | None = None, fallback: Input | None = None) 
 
 
 def within(value: object) -> Iterator[object]:
-    """A value and all that its options hold, each as its call where that is known."""
+    """Walks a value and everything in its options. What a known call made is given as that `Invocation`."""
     if isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from within(item)
@@ -84,7 +89,7 @@ def prompted(value: object) -> list[Invocation]:
 
 
 def takes_input(function: Function) -> bool:
-    """By type as well as name: `Rates` has an `input` too."""
+    """Whether it takes a prompt. The name `input` is not enough to tell, since `Rates` has one too."""
     parameter = parameters(function).get("input")
     return parameter is not None and parameter.annotation == Input
 

@@ -59,7 +59,7 @@ def misplaced(name: str) -> str | None:
 
 
 def check_fit(before: Invocation, takes: Any, taker: str, location: SpecLocation) -> None:
-    """Without it, bytes that reach a sink would be reported as a truncated stream."""
+    """Refuses a stage that cannot read what the one before it gives, such as a sink after raw bytes."""
     gives = item_types(before.function)[1]
     given, taken = describe_items(gives), describe_items(takes)
     if given and taken and not {*alternatives(gives)} & {*alternatives(takes)}:
@@ -82,7 +82,8 @@ def _named(entry: object, what: str, known: Collection[str], location: SpecLocat
         if others or meant or name == "model":
             why += f" The name comes first, with the options under it: {{{[*meant, *known][0]}: {{...}}}}."
         raise location.inside(name).error(why, name)
-    for other in others:
+    if others:
+        other = others[0]
         fix = "give it an entry of its own" if other in known else f"put it under {name}"
         fix = _TO_THE_TOP if other in SECTIONS else fix
         raise location.inside(other).error(f"{other!r} stands beside {name}: {fix}.", other)
@@ -91,27 +92,17 @@ def _named(entry: object, what: str, known: Collection[str], location: SpecLocat
 
 def _call(function: Function, given: Any, location: SpecLocation, makes_operator: bool = False) -> Invocation:
     known, title, options = parameters(function), function.__name__, {}
-    later = "input" if takes_input(function) else None  # it may be given at run time
-    listed = settings_options(function)
-    allowed = SPEC_OPTIONS.get(function, known) if listed is None else listed
+    given_at_run_time = "input" if takes_input(function) else None
     for name, value, at in _spelled_out(function, given, location):
-        if name in guards.CONNECTION or (name == "wire" and "model" in known):
-            raise at.error(guards.USE_A_NAMED_MODEL)
-        if name in SECTIONS and name not in known:
-            raise at.error(f"This is not an option of {title}: {_TO_THE_TOP}.")
-        if name not in known and title == "chat" and name in SPEC_OPTIONS[FUNCTIONS["source"]["loop"]]:
-            raise at.error('This is an option of loop. Write "loop" in place of "chat".')
-        if name not in known:
-            raise at.error(unknown_name(f"{title} option", name, known.keys() - guards.CONNECTION), name)
-        if name not in allowed and value is not None:
-            raise at.error(_NOT_DATA)
+        _check_option(function, name, value, at)
         annotation = known[name].annotation
         if annotation is Any and function.__module__.startswith("rxllm."):
             annotation = Mapping[str, Any]  # we take a type or its JSON Schema, and only the latter is data
-        if value is not None or (known[name].default is not None and name != later):
+        is_left_out = value is None and (known[name].default is None or name == given_at_run_time)
+        if not is_left_out:
             options[name] = _value(value, annotation, at)
     for name, parameter in known.items():
-        if parameter.default is parameter.empty and name not in options and name != later:
+        if parameter.default is parameter.empty and name not in options and name != given_at_run_time:
             raise location.error(f"{title} needs the option {name!r}.")
     call = Invocation(function, options)
     if location.tries_calls:
@@ -120,6 +111,23 @@ def _call(function: Function, given: Any, location: SpecLocation, makes_operator
         if makes_operator and not callable(made):
             raise location.error(f"{title} must return an operator, not a {type(made).__name__}.")
     return call
+
+
+def _check_option(function: Function, name: str, value: object, at: SpecLocation) -> None:
+    """Refuses an option that the function does not have, or that a spec may not set."""
+    known, title = parameters(function), function.__name__
+    if name in guards.CONNECTION or (name == "wire" and "model" in known):
+        raise at.error(guards.USE_A_NAMED_MODEL)
+    if name not in known:
+        if name in SECTIONS:
+            raise at.error(f"This is not an option of {title}: {_TO_THE_TOP}.")
+        if title == "chat" and name in SPEC_OPTIONS[FUNCTIONS["source"]["loop"]]:
+            raise at.error('This is an option of loop. Write "loop" in place of "chat".')
+        raise at.error(unknown_name(f"{title} option", name, known.keys() - guards.CONNECTION), name)
+    listed = settings_options(function)
+    allowed = SPEC_OPTIONS.get(function, known) if listed is None else listed
+    if name not in allowed and value is not None:
+        raise at.error(_NOT_DATA)
 
 
 def _spelled_out(
@@ -144,6 +152,7 @@ def _spelled_out(
 
 
 def _value(value: Any, annotation: Any, location: SpecLocation) -> Any:
+    """Reads an option's value as whichever member of its annotated type fits what was written."""
     options = alternatives(annotation)
     if (value is None and type(None) in options) or Any in options or object in options:
         return value
@@ -154,7 +163,7 @@ def _value(value: Any, annotation: Any, location: SpecLocation) -> Any:
         return _input(value, location)
     if listing and isinstance(value, list):
         return [_value(item, _element(listing), location / at) for at, item in enumerate(value)]
-    # Where one thing or a mapping of such things will do, the mapping is a level deeper.
+    # Some options take one thing or a mapping of them, as `rates` does. The mapping is nested a level deeper.
     if reader := next(filter(None, (_reader(each, value) for each in options)), None):
         if not (mapping and _holds_sources(value)):
             return reader(value, location)
@@ -202,9 +211,9 @@ def _reader(option: Any, value: object) -> Callable[[Any, SpecLocation], Any] | 
     """For the types that a spec spells in a way of its own."""
     kind = get_origin(option) or option
     if is_operator_type(option):
-        return partial(_giving, "operator", item_type(get_args(option)[1]))
+        return partial(_nested_entry, "operator", item_type(get_args(option)[1]))
     if is_observable_type(option) and item_type(option) is not Any:  # that would be a signal
-        return partial(_giving, "source", item_type(option))
+        return partial(_nested_entry, "source", item_type(option))
     if kind in (Reasoning, re.Pattern) and not isinstance(value, dict):
         return None  # plain text will do for these
     readers = {
@@ -219,7 +228,7 @@ def _reader(option: Any, value: object) -> Callable[[Any, SpecLocation], Any] | 
     return readers.get(kind)
 
 
-def _giving(role: Role, items: Any, value: Any, location: SpecLocation) -> Invocation:
+def _nested_entry(role: Role, items: Any, value: Any, location: SpecLocation) -> Invocation:
     call = read_entry(value, role, location)
     check_fit(call, items, "This option", location)
     return call

@@ -21,7 +21,25 @@ _LOOKALIKES = {
 
 
 class SpecError(MisuseError):
-    """A mistake in a spec. `file`, `line` and `path` say where, as far as that is known."""
+    """A mistake in a spec, and where it is.
+
+    Attributes:
+        why: What is wrong, and what to write instead.
+        file: The spec's file, if it came from one.
+        line: The line, counted from 1, if it is known.
+        path: The place in the spec's data, such as `operators[0].max_retries`.
+
+    Example:
+        ```python
+        from rxllm import SpecError
+        from rxllm.pipelines import Pipeline
+
+        try:
+            Pipeline.from_yaml("operators: [{retry: many}]")
+        except SpecError as error:
+            assert (error.line, error.path) == (1, "operators[0].max_retries")
+        ```
+    """
 
     def __init__(self, why: str, file: str | None = None, line: int | None = None, path: str = "") -> None:
         super().__init__(why, file, line, path)
@@ -34,6 +52,8 @@ class SpecError(MisuseError):
 
 @dataclass(frozen=True)
 class SpecLocation:
+    """A place in a spec that is being read or written. `location / key` is one level further in."""
+
     file: str | None = None
     folder: Path = field(default_factory=Path.cwd)  # where the spec's own paths start
     tries_calls: bool = True  # off for a spec that is only being written: its files may be elsewhere
@@ -55,7 +75,7 @@ class SpecLocation:
         return replace(self / name, keys=self.keys)
 
     def error(self, why: object, text: object = "") -> SpecError:
-        """`text` is what was written there. It is searched for characters that only look right."""
+        """An error at this place. If `text`, as written here, has curly quotes or the like, it says so."""
         hints = [hint for marks, hint in _LOOKALIKES.items() if re.search(marks, str(text))]
         outwards = (self.keys[:length] for length in range(len(self.keys), -1, -1))
         line = next((self.lines[keys] for keys in outwards if keys in self.lines), None)
@@ -63,7 +83,7 @@ class SpecLocation:
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Gives this place to what a function says of its own arguments."""
+        """Turns an error that a function raises about its arguments into a `SpecError` at this place."""
         try:
             yield
         except SpecError:

@@ -111,7 +111,7 @@ class Filler:
 
 
 def _as_text(name: str, value: Any) -> str:
-    """Only a value whose text is all of it. `str` of a DataFrame or an array leaves rows out."""
+    """Refuses a value whose text might be incomplete: `str` of a DataFrame or an array leaves rows out."""
     if isinstance(value, Enum):
         value = value.value
     if isinstance(value, str):

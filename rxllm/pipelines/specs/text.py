@@ -187,10 +187,8 @@ class _Document:
 
 def _may_cut_a_prompt(comment: str, location: SpecLocation) -> bool:
     """Whether what YAML reads as a comment may be the rest of a sentence, as in "issue #12"."""
-    if (
-        not comment
-        or next((key for key in reversed(location.keys) if isinstance(key, str)), "") not in _PROMPTS
-    ):
+    option = next((key for key in reversed(location.keys) if isinstance(key, str)), "")
+    if not comment or option not in _PROMPTS:
         return False
     if location.variables is not None:  # in a cell, a comment must stand apart from the text
         return not re.match(r"(\s{2,}|\t)#(?!\d)", comment)

@@ -32,12 +32,12 @@ def is_sink(part: object) -> bool:
     call = Invocation.of(part)
     if call is None:
         return False
-    entry = entry_of(call.function)
-    return call.is_sink or (
-        entry[0] == "sink"
-        if entry
-        else str(getattr(call.function, "__module__", "")).startswith("rxllm.sinks.")
-    )
+    if call.is_sink:
+        return True
+    if entry := entry_of(call.function):
+        return entry[0] == "sink"
+    # One of our sinks that no spec can name.
+    return str(getattr(call.function, "__module__", "")).startswith("rxllm.sinks.")
 
 
 def write_spec(source: object, operators: Sequence[object]) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def write_entry(part: object, location: SpecLocation) -> Any:
 
 
 def name_of(part: object) -> str:
-    """Never its repr, which could show anything."""
+    """A name to show for a part. It is never the repr, which could hold a key."""
     call = Invocation.of(part)
     if call and (entry := entry_of(call.function)):
         return entry[1]
@@ -79,7 +79,7 @@ def name_of(part: object) -> str:
 
 
 def given_options(call: Invocation) -> dict[str, Any]:
-    """Those that differ from their defaults, in the order of the signature."""
+    """The options that differ from their defaults, in the order of the signature."""
     known = parameters(call.function)
     ordered = {name: call.options[name] for name in (*known, *call.options) if name in call.options}
     return {
