@@ -1,12 +1,16 @@
 """Images and files, in the forms that APIs take them."""
 
 import re
-from base64 import b64decode, b64encode
+from base64 import b64encode
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from rxllm.protocol.errors import MisuseError
+from rxllm.protocol.json import well_formed
+from rxllm.protocol.loose_input import from_url
 from rxllm.protocol.parts import File, Image, Text, ToolResult
 
 NO_OUTPUT = "(no output)"
@@ -19,17 +23,17 @@ _MAGIC_NUMBERS = {
     "image/webp": re.compile(rb"RIFF.{4}WEBP", re.DOTALL),
     "application/pdf": re.compile(rb"%PDF-\d"),
 }
-_DATA_URL = re.compile(r"data:([^;,]*)[^,]*;base64,")
+_CHARSET = re.compile(r';\s*charset="?([\w.:-]+)')
 
 
 def as_what_it_holds(part: Image | File) -> Image | File:
     """The part as an `Image` if it holds a picture and as a `File` if not, with a `data:` URL as bytes."""
-    if part.url and (header := _DATA_URL.match(part.url)):
+    if part.url and part.url[:5].lower() == "data:":
         try:
-            data = b64decode(part.url[header.end() :])
+            data, stated_type, _ = from_url(part.url)
         except ValueError as error:
-            raise MisuseError(f"The `data:` URL of this {part.type} is not base64: {error}") from None
-        part = replace(part, data=data, url=None, media_type=part.media_type or header[1] or None)
+            raise MisuseError(f"The `data:` URL of this {part.type} cannot be read: {error}") from None
+        part = replace(part, data=data, url=None, media_type=part.media_type or stated_type)
     media_type = known_media_type(part) or ""
     if isinstance(part, Image) and part.data and media_type == "application/pdf":
         return File(part.data, media_type, part.url, None, part.provider_data, part.cache)
@@ -75,9 +79,21 @@ def plain_text_of(part: Image | File) -> str | None:
     """The contents of a file that is really text. Most APIs take only PDFs as files, but all take text."""
     if isinstance(part, Image) or part.data is None:
         return None
-    media_type = media_type_of(part).partition(";")[0]
-    is_text = media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)
-    return part.data.decode("utf-8-sig", "replace") if is_text else None
+    media_type = media_type_of(part).lower()
+    essence = media_type.partition(";")[0].strip()
+    if not (essence.startswith("text/") or essence.endswith(_TEXT_ENDINGS)):
+        return None
+    return _decoded(part.data, media_type)
+
+
+def _decoded(data: bytes, media_type: str) -> str:
+    """A byte order mark decides the encoding, or else the type's charset. The default is UTF-8."""
+    if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # Excel and PowerShell write this
+        return data.decode("utf-16", "replace")
+    if not data.startswith(BOM_UTF8) and (charset := _CHARSET.search(media_type)):
+        with suppress(LookupError, ValueError):  # Python does not know it
+            return well_formed(data.decode(charset[1], "replace"))
+    return data.decode("utf-8-sig", "replace")
 
 
 def readable_only(
@@ -85,7 +101,8 @@ def readable_only(
 ) -> tuple[str, tuple[Image | File, ...]]:
     """The attachments that the model can read, and the text with a note about each of the others.
 
-    It is for what a tool or another model made, which the user cannot take out. Their own files are sent.
+    Use it for what a tool or another model made. The user's own files are always sent, since the user can
+    act on the provider's error.
     """
     kept = []
     for part in map(as_what_it_holds, parts):
