@@ -221,7 +221,7 @@ class StepBuilder(Machine[Fragment, Event]):
     def _has_final_usage(self, end: End) -> bool:
         if self._finish is None:
             return end.error is None and end.cancelled is None
-        # A connection error after a finish signal stands only if the wire expected another round.
+        # After a finish signal, a connection error gets here only if the wire expected another round.
         return self._finish.failed or end.error is None or end.error.kind not in _CONNECTION_ERRORS
 
     def _outcome(self, end: End, content: tuple[Part, ...]) -> tuple[Status, str | None]:
@@ -239,6 +239,7 @@ class StepBuilder(Machine[Fragment, Event]):
         return "completed", reason
 
     def _order_of_calls(self) -> tuple[int, ...]:
+        """The order that the provider's indexes give, if the calls arrived in another. Otherwise empty."""
         if len(self._call_order) < 2:
             return ()
         indexes = [index for _, index in sorted(self._call_order.items()) if index is not None]

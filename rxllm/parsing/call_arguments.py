@@ -11,6 +11,8 @@ _MARK = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)
 
 
 class CallArguments:
+    """Collects `pieces`, and says how far the JSON in them has got."""
+
     def __init__(self) -> None:
         self.pieces: list[str] = []
         # The scan runs only when asked, which is only when a fragment's labels leave doubt.
@@ -29,7 +31,7 @@ class CallArguments:
 
     @property
     def placeholder(self) -> bool:
-        """Nothing, `null` or `{}`: real arguments may yet follow."""
+        """Whether it is empty, `null` or `{}`, so that real arguments may yet follow."""
         self._scan()
         return not self._has_content and not self._depth
 
@@ -63,30 +65,31 @@ class CallArguments:
         self._scanned = len(self.pieces)
 
     def settle(self, id: str, name: str, max_depth: int) -> ToolCall:
-        """Plain concatenation wins wherever it parses, so a repair never changes a sound call."""
+        """The finished call. If the joined pieces are no JSON object, it undoes known faults of servers."""
         call = read_call(id, name, self.text, max_depth)
         if call.arguments is not None:
             return call
         pieces = [piece for piece in self.pieces if piece.strip() not in ("{}", "null")]
-        cumulative = all(later.startswith(earlier) for earlier, later in pairwise(pieces))
-        if len(pieces) > 1 and (
-            cumulative or pieces[-1].startswith("".join(pieces[:-1]))
-        ):  # or sent again whole
+        if _last_repeats_the_rest(pieces):
             versions = [pieces[-1]]
         else:
             versions = split_objects(call.arguments_text.removeprefix("null"))
         calls = [read_call(id, name, version, max_depth) for version in versions]
         real = [each for each in calls if each.arguments != {}] or calls
-        if (
-            real
-            and real[0].arguments is not None
-            and all(each.arguments == real[0].arguments for each in real)
-        ):
-            return real[0]
-        return call
+        all_agree = all(each.arguments is not None and each.arguments == real[0].arguments for each in real)
+        return real[0] if real and all_agree else call
+
+
+def _last_repeats_the_rest(pieces: list[str]) -> bool:
+    """Some servers send all the text so far in every piece, and some send it all once more at the end."""
+    if len(pieces) < 2:
+        return False
+    is_cumulative = all(later.startswith(earlier) for earlier, later in pairwise(pieces))
+    return is_cumulative or pieces[-1].startswith("".join(pieces[:-1]))
 
 
 def is_whole(text: str) -> bool:
+    """Whether the text is not blank, and closes every bracket and string that it opens."""
     arguments = CallArguments()
     arguments.pieces.append(text)
     return arguments.whole

@@ -22,6 +22,8 @@ _LOOK_BACK = 32
 
 @dataclass(eq=False, slots=True)
 class TrackedCall:
+    """One call, as far as its fragments have arrived. The `wire_` fields are as the server sent them."""
+
     index: int | None
     wire_id: str = ""
     wire_name: str = ""
@@ -130,12 +132,14 @@ class CallRouter:
         return by_default and call.wire_name not in self._tools and name not in self._tools
 
     def _same_name(self, call: TrackedCall, fragment: CallFragment) -> TrackedCall:
+        """A fragment that repeats a call's name continues it, unless the call is finished already."""
         starts_over = not fragment.arguments or _opens_object(fragment)
         if call.settled or (starts_over and call.finished and not call.arguments.placeholder):
             return self._new(fragment, echo_of=call)
         return call
 
     def _nameless(self, fragment: CallFragment, nearby: Sequence[TrackedCall]) -> list[TrackedCall]:
+        """For a fragment with no name. `nearby` are the calls that share its index or its id."""
         if not nearby:
             # A new index opens a call whose name is late, unless another call is waiting for this text.
             unfinished = [call for call in self.calls if call.name and not call.finished]

@@ -79,11 +79,11 @@ class CallTracker(Machine[Fragment, Fragment]):
             if type(item) is Identity:
                 self._response_id = item.id or self._response_id
             elif isinstance(item, Piece) and item.text:
-                self._release()
+                self._announce_held()
             elif type(item) is Finish:
                 self._cut_short = self._cut_short or item.cuts_short
                 self._voided = self._voided or item.voids_calls
-                self._settle_sound(self._unsettled)
+                self._settle_valid(self._unsettled)
             self.emit(item)
 
     def flush(self) -> None:
@@ -115,18 +115,19 @@ class CallTracker(Machine[Fragment, Fragment]):
             if call not in self._held:
                 self._held.append(call)
             if fragment.opens or call.fragments >= _PATIENCE or len(self._held) >= _PATIENCE:
-                self._release()
+                self._announce_held()
             while self._held and self._held[0].wire_id:
                 self._announce(self._held.popleft())
         if fragment.closes:
             call.closed_by_wire = True
-            self._settle_sound([call])
+            self._settle_valid([call])
 
-    def _release(self) -> None:
+    def _announce_held(self) -> None:
         while self._held:
             self._announce(self._held.popleft())
 
     def _announce(self, call: TrackedCall) -> None:
+        """Gives the call its final id, and emits what has arrived of it."""
         call.id = call.wire_id
         while not call.id or call.id in self._ids:
             call.id = made_up_id(f"{self._response_id}/{len(self._ids)}/{call.name}/{call.id}")
@@ -136,8 +137,9 @@ class CallTracker(Machine[Fragment, Fragment]):
         for piece in call.arguments.pieces or [""]:
             self.emit(CallPiece(call.id, piece, call.name))
 
-    def _settle_sound(self, calls: Iterable[TrackedCall]) -> None:
-        self._release()
+    def _settle_valid(self, calls: Iterable[TrackedCall]) -> None:
+        """Ends those of the calls whose arguments are a whole, non-empty object. The rest wait for `End`."""
+        self._announce_held()
         if self._voided:
             return
         for call in list(calls):
@@ -146,7 +148,7 @@ class CallTracker(Machine[Fragment, Fragment]):
                 self._settle(call, part)
 
     def _end(self, end: End) -> None:
-        self._release()
+        self._announce_held()
         interrupted = end.error is not None or end.cancelled is not None or self._voided
         calls = [call for call in self._unsettled if call.id or not self._is_noise(call)]
         # Arguments that came with neither a name nor an id may be those that another call lacks.

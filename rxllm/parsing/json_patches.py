@@ -12,9 +12,21 @@ Path = tuple[str | int, ...]
 
 
 class Patch(Struct, frozen=True):
-    """`set` puts `value` at `path`, which may be one past the end of a list. `append` extends a string.
+    """One change to a JSON value that is still arriving. `JsonUpdate.patches` holds these.
 
-    An object or array is always set empty, and filled by later patches.
+    Attributes:
+        op: `"set"` puts `value` at `path`. `"append"` adds it to the end of the string there.
+        path: The keys and indexes from the root. The last index may be one past the end of its list.
+        value: A JSON value. An object or array is always set empty, and filled by later patches.
+
+    Example:
+        ```python
+        from rxllm import operators as ops, sources
+
+        answer = sources.chat(sources.fake('{"height": 4.2}'), "How high?")
+        patches = [patch async for update in answer.pipe(ops.partial_json()) for patch in update.patches]
+        assert patches == [ops.Patch("set", (), {}), ops.Patch("set", ("height",), 4.2)]
+        ```
     """
 
     op: Literal["set", "append"]

@@ -11,7 +11,7 @@ Out = TypeVar("Out")
 
 
 def ignore(*_: object) -> None:
-    pass
+    """A callback that does nothing."""
 
 
 class Machine(Generic[In, Out]):

@@ -1,8 +1,8 @@
 """Newline-delimited JSON: one frame a line.
 
 The first line decides what the body is. Unless it is a whole JSON object, the body is something else (an
-HTML page, pretty-printed JSON) and is handed on whole. A last line with no newline rides on `End` if it
-looks finished.
+HTML page, pretty-printed JSON) and is handed on whole. A last line with no newline is passed on in
+`End.unterminated`, if it looks finished.
 """
 
 from codecs import BOM_UTF8, getincrementaldecoder

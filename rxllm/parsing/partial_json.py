@@ -26,9 +26,8 @@ class PartialJson:
         self.history = PatchedValue(self.patches)
         self.done = False
         self.error: str | None = None
-        self.on_value_end: Callable[[], None] | None = (
-            None  # called once a value's last patch is in `patches`
-        )
+        # Called once a value's last patch is in `patches`.
+        self.on_value_end: Callable[[], None] | None = None
         self._max_depth = max_depth
         self._path: Path = ()  # a number for each open array, a key for each open object
         self._pieces: list[str] = []  # of the key or scalar being read

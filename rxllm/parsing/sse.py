@@ -2,7 +2,7 @@
 
 Real servers force two departures: an `error:` field or a bare JSON error is dispatched as an error frame,
 and a body with no SSE field at all is handed on whole. An event that the stream ends in is not dispatched;
-if it looks finished, it rides on `End`.
+if it looks finished, it is passed on in `End.unterminated`.
 
 Bytes wait until a blank line arrives, and are then split in one go, so each is touched a
 fixed number of times however the reads fall. The limit is on an event's lines, joined by one byte each,
@@ -140,7 +140,7 @@ class SseFramer:
                     frames.append(Frame(data, event, self._id, self._retry))
                     continue
             except UnicodeDecodeError:
-                pass  # reported below, after any sound blocks before it
+                pass  # reported below, after any valid blocks before it
             if not self._read_blocks(opening + rest, frames):
                 break
         return frames

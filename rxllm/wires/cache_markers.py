@@ -19,7 +19,7 @@ def marked(block: Block, cache: CacheMarker | None) -> Block:
 
 
 def has_marker(part: Part) -> bool:
-    """Markers are limited for the request as a whole, so one may have to go when a later one is added."""
+    """Whether it has a marker. Its JSON then cannot be reused, since a later marker may displace this one."""
     data = part.data if isinstance(part, ProviderPart) else getattr(part, "provider_data", None)
     return bool(getattr(part, "cache", None)) or MARKER in (data or ())
 
@@ -37,10 +37,10 @@ def fit_markers(blocks: list[Block], ends: Iterable[Block], prompt_cache: CacheM
         for block in [end for end in ends if MARKER not in end][:room]:
             marked(block, prompt_cache)
         holders = [block for block in blocks if MARKER in block]
-    # The first is shared by the most conversations, and the last ones cover the most of this one.
+    # Keep the first marker, which the most conversations share, and the last, which cover the most text.
     while len(holders) > _MOST_MARKERS:
         del holders.pop(1)[MARKER]
-    # A long marker is refused after a short one. It keeps the earlier prefix for an hour anyway.
+    # The API refuses a long marker after a short one, so all those before a long one become long.
     is_long = False
     for block in reversed(holders):
         is_long = is_long or block[MARKER].get("ttl") == "1h"

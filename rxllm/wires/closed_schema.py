@@ -85,6 +85,11 @@ class _Closer:
         self.shared: dict[str, Schema] = {}
 
     def close(self, node: Any, inside: tuple[str, ...], nulls_are_dropped: bool) -> Schema:
+        """The closed form of one node.
+
+        `inside` names the definitions around it. `nulls_are_dropped` says whether validation will read a
+        null here as a field that was left out.
+        """
         self._nodes += 1
         if not isinstance(node, dict) or _SHAPES.isdisjoint(node) or self._nodes > _MOST_NODES:
             raise _OpenShapeError
@@ -103,11 +108,9 @@ class _Closer:
             closed["items"] = self.close(rest.pop("items", None), inside, nulls_are_dropped)
         if "object" in kinds:
             fields, others = rest.pop("properties", None), rest.pop("additionalProperties", None)
-            if (
-                others not in (None, False)
-                or (fields is None and others is None)
-                or "patternProperties" in rest
-            ):
+            is_map = others not in (None, False) or "patternProperties" in rest
+            is_any_object = fields is None and others is None
+            if is_map or is_any_object:
                 raise _OpenShapeError
             closed |= self._object(fields or {}, node.get("required", ()), inside, nulls_are_dropped)
         return described(closed, rest)

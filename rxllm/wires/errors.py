@@ -61,40 +61,38 @@ def request_id(headers: Mapping[str, str]) -> str | None:
 
 
 def classify(document: Any, status: int | None = None, headers: Mapping[str, str] | None = None) -> ErrorInfo:
+    """Reads an error of any shape: parsed JSON, or text. One from inside a stream has no status."""
     headers = headers or {}
     layers = _layers(document)
     message = _message(layers) or excerpt(document if isinstance(document, str) else dumps(document).decode())
     codes = [str(layer[field]) for layer in layers for field in _CODE_FIELDS if layer.get(field)]
-    codes = [
-        code for code in (*codes, headers.get("x-amzn-errortype", "").partition(":")[0]) if code != "error"
-    ]
+    codes.append(headers.get("x-amzn-errortype", "").partition(":")[0])
+    codes = [code for code in codes if code != "error"]
     stated = [*codes, *(str(layer.get("status_code")) for layer in layers)]
     number = status or next((int(code) for code in stated if re.fullmatch(r"[45]\d\d", code)), None)
     upstream = _upstream_error(layers)
     prose = _QUOTED_NAME.sub("", message)  # a tool may be called 'get_rate_limit'
-    words = (
-        " ; ".join(text[:2000] for text in (*codes, prose, upstream, *_quotas(layers)))
-        .lower()
-        .replace("_", " ")
-    )
+    texts = (*codes, prose, upstream, *_quotas(layers))
+    words = " ; ".join(text[:2000] for text in texts).lower().replace("_", " ")
     kind = _kind(number, words)
-    if kind == "rate-limit":
-        retryable = number not in (402, 413) and not re.search(
-            f"{error_words.EXHAUSTED}|{error_words.NEVER_FITS}", words
-        )
-    else:
-        retryable = kind in ("overloaded", "timeout", "provider-error") and number != 501
+    server_says = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
     return ErrorInfo(
         kind,
-        message
-        if kind == "rate-limit"
-        else _with_upstream_reason(message, upstream),  # the kind is its reason
-        retryable={"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable),
+        # A rate limit needs no further reason.
+        message if kind == "rate-limit" else _with_upstream_reason(message, upstream),
+        retryable=_is_transient(kind, number, words) if server_says is None else server_says,
         retry_after=_retry_after(headers, layers, message),
         status=status,
         request_id=request_id(headers) or _first_text(layers, "request_id"),
         code=next((code for code in codes if code and not code.isdigit()), None),
     )
+
+
+def _is_transient(kind: ErrorKind, status: int | None, words: str) -> bool:
+    if kind != "rate-limit":
+        return kind in ("overloaded", "timeout", "provider-error") and status != 501
+    waiting_cannot_help = re.search(f"{error_words.EXHAUSTED}|{error_words.NEVER_FITS}", words)
+    return status not in (402, 413) and not waiting_cannot_help
 
 
 def _kind(status: int | None, words: str) -> ErrorKind:
@@ -201,9 +199,8 @@ def _seconds_named(message: str) -> float | None:
     """From the likes of "try again in 1m26.4s" and "retry after 20 seconds"."""
     wait = _WAIT.search(message)
     spans = re.findall(r"(\d+(?:\.\d+)?) ?(ms|milli|h|m|s)", wait[1].lower()) if wait else []
-    return (
-        _number(str(round(sum(float(count) * _SECONDS[unit] for count, unit in spans), 9))) if spans else None
-    )
+    seconds = round(sum(float(count) * _SECONDS[unit] for count, unit in spans), 9)
+    return seconds if spans and isfinite(seconds) else None
 
 
 def _number(text: str | None) -> float | None:

@@ -1,10 +1,10 @@
-"""Stand-ins for what an API has no field for."""
+"""Forms that several APIs share, and substitutes for what an API has no field for."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from rxllm.protocol.errors import MisuseError
-from rxllm.protocol.parts import File, ToolSpec
+from rxllm.protocol.parts import File, ToolCall, ToolSpec
 from rxllm.wires.media import plain_text_of
 from rxllm.wires.request import Request
 
@@ -13,6 +13,12 @@ def function_tool(tool: ToolSpec) -> dict[str, Any]:
     """A tool in the form of OpenAI's chat API, which several others share."""
     function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {"type": "function", "function": function}
+
+
+def function_call(call: ToolCall) -> dict[str, Any]:
+    """A call in the same form."""
+    function = {"name": call.name, "arguments": call.arguments_text}
+    return {"id": call.id, "type": "function", "function": function}
 
 
 def chosen_tools(request: Request) -> Iterable[ToolSpec]:

@@ -9,7 +9,6 @@ model's images and files follow in a user's turn, where every API takes them.
 import re
 from collections import deque
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import dropwhile
 
 from msgspec.structs import replace
@@ -30,6 +29,7 @@ from rxllm.protocol.parts import (
     ToolResult,
 )
 from rxllm.protocol.run_state import last_answer
+from rxllm.wires.authorship import written_by
 from rxllm.wires.long_results import shortened
 from rxllm.wires.media import (
     NO_OUTPUT,
@@ -98,7 +98,7 @@ def sendable(
     """
     messages, offered = request.transcript.messages, {tool.name for tool in request.tools}
     settings = request.provider, request.dialect, request.tool_names, offered, request.refuses_media, call_ids
-    known = _known(request, wire, settings)
+    known = _fitted_earlier(request, wire, settings)
     turns, ids, own = list(known.turns), _CallIds(call_ids, known.call_ids), True
     last = last_answer(messages)
     for position, message, results in _with_results(messages, len(known.messages)):
@@ -134,7 +134,7 @@ def sendable(
     return turns
 
 
-def _known(request: Request, wire: str, settings: tuple[object, ...]) -> Fitted:
+def _fitted_earlier(request: Request, wire: str, settings: tuple[object, ...]) -> Fitted:
     """The beginning that an earlier request has fitted, if this one begins the same way."""
     known = request.memo and request.memo.fitted.get((wire, request.model))
     if not known or known.settings != settings:
@@ -145,7 +145,7 @@ def _known(request: Request, wire: str, settings: tuple[object, ...]) -> Fitted:
 
 
 def _is_prefill(last: Message, request: Request, wire: str) -> bool:
-    """A turn that the server paused is none: it is resumed by sending it back as it is."""
+    """Whether the request ends in an answer to continue. A turn that the server paused does not count."""
     is_paused = last.provider_reason == "pause_turn" and written_by(last, request, wire)
     return last.role == "assistant" and not is_paused
 
@@ -158,34 +158,6 @@ def from_user_first(turns: list[Message]) -> list[Message]:
 def opening_alone(request: Request) -> list[Message]:
     """The turns for a request that has only a system prompt, where the API wants a message too."""
     return [Message.user(OPENING)] if request.transcript.system.strip() else []
-
-
-def written_by(message: Message, request: Request, wire: str) -> bool:
-    """Whether the model of this request wrote the message, so that it can take back what it signed."""
-    # A step that an operator ended knows its provider and model, but not its wire.
-    same_wire = message.wire == wire if message.wire else message.provider is not None
-    if not same_wire or message.provider not in (None, request.provider):
-        return False
-    # A message decoded from saved bytes knows only the server's dated name for the model, or none.
-    if message.provider is None and not message.model:
-        return _may_have_signed(message, request)
-    model = _undated(request.model)
-    return model == _undated(message.model_id or "") or model == _undated(message.response_model or "")
-
-
-def _may_have_signed(message: Message, request: Request) -> bool:
-    """A chat dict does not name its author, but the form of its signature shows who can take it back."""
-    for part in message.content:
-        if isinstance(part, ToolCall) and "extra_content" in (part.provider_data or {}):
-            return "gemini" in request.model.lower()
-        if isinstance(part, ProviderPart) and part.kind == "reasoning_details":
-            return request.provider is None or request.dialect.get("reasoning_control") == "object"
-    return True
-
-
-@lru_cache(maxsize=256)
-def _undated(model: str) -> str:
-    return re.sub(r"([-@]\d{4}-?\d\d-?\d\d|-latest)$", "", model.rpartition("/")[2].lower())
 
 
 def _with_results(messages: tuple[Message, ...], start: int) -> list[tuple[int, Message, _Results]]:
@@ -207,6 +179,7 @@ def _with_results(messages: tuple[Message, ...], start: int) -> list[tuple[int, 
 
 
 def _turn(message: Message, parts: list[Part], speaker_names: str | None) -> Message | None:
+    """The message with these parts, or `None` if it would be empty or hold only reasoning."""
     if not parts or (type(parts[-1]) is Reasoning and all(type(part) is Reasoning for part in parts)):
         return None
     name = message.name
@@ -252,7 +225,8 @@ def _media_as_users(message: Message, request: Request) -> list[Message]:
 
 
 def _assistant_parts(message: Message, own: bool) -> list[Part]:
-    by_hand = not (message.wire or message.model or message.status)
+    """The parts that may be sent back. `own` says whether the model of this request wrote them."""
+    made_by_program = not (message.wire or message.model or message.status)
     # Half of a server-run tool call is refused, and a step that broke off may hold one anywhere.
     broke_off = message.status in ("failed", "cancelled")
     reordered = iter(message.tool_calls) if message.call_order else None
@@ -269,7 +243,7 @@ def _assistant_parts(message: Message, own: bool) -> list[Part]:
                 parts.append(Text(part.text))
         elif isinstance(part, Reasoning):
             holds_something = part.text or part.signature or part.encrypted_content or part.provider_data
-            if (own or by_hand) and holds_something:
+            if (own or made_by_program) and holds_something:
                 parts.append(part)
         elif own and (isinstance(part, Image | File) or (isinstance(part, ProviderPart) and not broke_off)):
             parts.append(part)

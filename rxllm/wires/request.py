@@ -39,7 +39,10 @@ class Request(Struct, frozen=True, kw_only=True):
         output: The schema of the answer.
         max_tokens: The most tokens to generate, reasoning included.
         context_window: The window that the user gave, for a server that must be told.
-        temperature: A sampling setting, as are `top_p`, `top_k` and `seed`.
+        temperature: How random the sampling is.
+        top_p: Samples only from the likeliest tokens whose probabilities add up to this.
+        top_k: Samples only from this many of the likeliest tokens.
+        seed: Makes sampling repeatable, where the API has that.
         stop: Strings that end the answer.
         logprobs: Asks for each token's log probability, and those of this many alternatives.
         reasoning: How hard the model should think.
@@ -97,7 +100,14 @@ class Request(Struct, frozen=True, kw_only=True):
         return bool(self.tools) and self.tool_choice not in (None, "auto", "none")
 
     def flags(self, dialect: type[D]) -> D:
-        """The dialect flags, as the struct in which a wire declares them."""
+        """The dialect flags, as the struct in which a wire declares them.
+
+        Args:
+            dialect: The struct's class.
+
+        Raises:
+            MisuseError: A flag does not fit the struct.
+        """
         try:
             return msgspec.convert(self.dialect, dialect)
         except msgspec.ValidationError as error:

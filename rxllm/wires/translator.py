@@ -72,40 +72,66 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
         self._shallow = 2 * max_depth  # shorter text cannot nest too deep
         self._decode = self.decoder.decode
         self._mender: SurrogateMender | None = None
-        self._plain = not include_raw
+        self._plain = not include_raw  # whether events may take the fast path
         self._ended = False
 
     def translate(self, payload: Payload, frame: Frame) -> None:
-        """Puts the fragments of one event. `self.parsed(frame)` has the fields that the struct skips."""
+        """Override it to `put` the fragments of one event.
+
+        Args:
+            payload: The event, as `decoder` read it.
+            frame: The event as it came. `self.parsed(frame)` has the fields that the struct skips.
+        """
         raise NotImplementedError
 
     def translate_body(self, document: Any) -> None:
-        """Puts the fragments of a plain JSON answer, from a server that ignored the request to stream."""
+        """Override it to read a plain JSON answer, from a server that ignored the request to stream.
+
+        Args:
+            document: The parsed body.
+        """
         raise NotImplementedError
 
     def knows(self, document: Any) -> bool:
-        """Whether an event that does not fit the struct is a fault. An unknown kind is passed over."""
+        """Whether an event that `decoder` rejected is of a known kind. Only then does the step fail.
+
+        Args:
+            document: The event's JSON.
+        """
         return True
 
     def on_done(self) -> None:
-        """`[DONE]` arrived. It proves nothing on a wire that does not define it."""
+        """Called for `[DONE]`. By default it is not taken as a finish: a gateway may have added it."""
         self.end()
 
     def before_end(self) -> None:
         """Puts whatever is still held, however the stream ended."""
 
     def parsed(self, frame: Frame) -> Any:
-        """All of the event's JSON."""
+        """Parses all of an event's JSON. This is slower than `decoder`.
+
+        Args:
+            frame: The event.
+        """
         return loads(frame.data, self._max_depth)
 
     def identify(self, model: str | None, id: str | None = None) -> None:
-        """Puts the server's names for the model and the response."""
+        """Puts the server's names for the model and the response.
+
+        Args:
+            model: The model that answered.
+            id: The response's id.
+        """
         self.identified = True
         model, id = (name if name and isinstance(name, str) else None for name in (model, id))
         self.put(Identity(self.wire, model, id))
 
     def score(self, logprobs: tuple[Logprob, ...]) -> None:
-        """Gives these tokens to the text that this event has put. Call it once that text is put."""
+        """Attaches log probabilities to the text of this event. Call it after that text has been put.
+
+        Args:
+            logprobs: The event's tokens.
+        """
         if not logprobs:
             return
         out = self._out
@@ -120,20 +146,37 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
             out[at] = ScoredPiece("text", piece.text, piece.key, tokens)
 
     def finish(self, provider_reason: str | None, reason: str | None = None) -> None:
-        """The provider's finish signal. From here on, a cut connection loses no output."""
+        """Reports that the answer is whole. A connection that is cut after this does not fail the step.
+
+        Args:
+            provider_reason: The reason in the provider's own words.
+            reason: The neutral reason. By default, it is looked up in `reasons`.
+        """
         self.finished = True
         self.put(Finish(reason or self.reasons.get(provider_reason or "", provider_reason), provider_reason))
 
     def finish_failed(self, provider_reason: str) -> None:
-        """A finish signal that is a failure. Put the usage next, because it is billed, and then `fail`."""
+        """Reports a finish reason that is a failure. Put the usage next, since it is billed, then `fail`.
+
+        Args:
+            provider_reason: The reason in the provider's own words.
+        """
         self.put(Finish(provider_reason, provider_reason, failed=True))
 
     def fail(self, error: Any) -> None:
-        """Ends the stream with an `ErrorInfo`, or with the provider's own error in any shape."""
+        """Ends the stream as failed.
+
+        Args:
+            error: An `ErrorInfo`, or the provider's own error in any shape, which is then classified.
+        """
         self.end(End(error if isinstance(error, ErrorInfo) else classify(error)))
 
     def end(self, end: End | None = None) -> None:
-        """Ends the stream. With no `end`, it is complete if the provider finished, and truncated if not."""
+        """Ends the stream.
+
+        Args:
+            end: How. By default it is complete if `finish` was called, and truncated if not.
+        """
         if self._ended:
             return
         self._ended = True
@@ -146,6 +189,11 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
         self._plain = False
 
     def feed(self, item: Frame | End) -> None:
+        """Translates one item, and hands its fragments to `emit`.
+
+        Args:
+            item: An event, or how the response ended.
+        """
         if self._plain and type(item) is Frame and not item.whole_body and item.event != "error":
             try:
                 if len(item.data) > self._shallow:
@@ -262,6 +310,3 @@ def _events_in(text: str) -> list[str]:
         before, brace, rest = piece.partition("{")
         events += [each for each in (*before.split("\n"), brace + rest) if each.strip("[], \t\r")]
     return events
-
-
-AnyTranslator = Translator[Any]

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from rxllm.parsing.machine import Framer
 from rxllm.parsing.sse import SseFramer
 from rxllm.wires.deferral import Deferral
 from rxllm.wires.request import HttpRequest, Request
-from rxllm.wires.translator import AnyTranslator
+from rxllm.wires.translator import Translator
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +38,7 @@ class Wire:
 
     name: str
     encode: Callable[[Request], HttpRequest]
-    translator: type[AnyTranslator]
+    translator: type[Translator[Any]]
     framer: Callable[[int], Framer] = SseFramer
     key_header: str = "authorization"
     signature: re.Pattern[bytes] | None = None

@@ -219,7 +219,7 @@ def _blocks(parts: Sequence[Part], documents: int) -> list[Block]:
 
 def _text(part: Text, documents: int) -> Block:
     block: Block = {"type": "text", "text": part.text}
-    # Responses add a file_id that requests refuse. So is a citation of a document that is no longer there.
+    # The API refuses the `file_id` that it put in a citation, and a citation of a document that is gone.
     if citations := [
         {name: value for name, value in cited.items() if name != "file_id"}
         for citation in part.citations

@@ -48,6 +48,7 @@ class MessagesTranslator(Translator[_Event]):
 
     def __init__(self, *options: Any) -> None:
         super().__init__(*options)
+        # The open blocks that are kept whole: their fields, the pieces of their input, and when they began.
         self._kept: dict[int, tuple[dict[str, Any], list[str], float]] = {}
         self._id: str | None = None
         self._has_blocks = self._ran_code = False
@@ -196,9 +197,8 @@ class MessagesTranslator(Translator[_Event]):
             self._usage |= {
                 name: value for name, value in usage.items() if value or self._usage.get(name) is None
             }
-            if (
-                usage.get("cache_read_input_tokens") and usage.get("input_tokens") == 0
-            ):  # all of it was cached
+            is_all_cached = usage.get("cache_read_input_tokens") and usage.get("input_tokens") == 0
+            if is_all_cached:  # this 0 is real
                 self._usage["input_tokens"] = 0
             self.put(UsageReport(read_usage(self._usage, self._ran_code)))
         if reason in _FAILURES:

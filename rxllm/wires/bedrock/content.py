@@ -64,16 +64,15 @@ class ContentWriter:
             elif blocks:
                 messages.append({"role": role, "content": blocks})
         messages = [each for message in messages for each in self._apart_from_results(message)]
-        for content in (message["content"] for message in messages if self._names):
-            kinds = {kind for block in content for kind in block}
-            if "document" in kinds and "text" not in kinds:  # Converse refuses a document on its own
-                content.append({"text": "See the attached document."})
-        if (
-            messages
-            and messages[-1]["role"] == "assistant"
-            and "text" in (last := messages[-1]["content"][-1])
-        ):
-            last["text"] = last["text"].rstrip()  # an answer to be continued may not end in white space
+        if self._names:  # there are documents, and Converse refuses one with no text beside it
+            for content in (message["content"] for message in messages):
+                kinds = {kind for block in content for kind in block}
+                if "document" in kinds and "text" not in kinds:
+                    content.append({"text": "See the attached document."})
+        if messages and messages[-1]["role"] == "assistant":
+            last = messages[-1]["content"][-1]
+            if "text" in last:  # an answer to be continued may not end in white space
+                last["text"] = last["text"].rstrip()
         return messages
 
     def _apart_from_results(self, message: dict[str, Any]) -> list[dict[str, Any]]:

@@ -6,9 +6,9 @@ from typing import Any
 from msgspec import Struct
 
 from rxllm.protocol.messages import Message
-from rxllm.protocol.parts import File, Image, Part, ProviderPart, Text, ToolCall
+from rxllm.protocol.parts import File, Image, Part, ProviderPart, Text
 from rxllm.wires.encoded_once import encoded_once
-from rxllm.wires.fallbacks import chosen_tools, file_as_text, function_tool
+from rxllm.wires.fallbacks import chosen_tools, file_as_text, function_call, function_tool
 from rxllm.wires.history import opening_alone, sendable
 from rxllm.wires.media import NO_OUTPUT, url_of
 from rxllm.wires.request import HttpRequest, Request, present
@@ -97,11 +97,6 @@ def _assistant(message: Message) -> list[dict[str, Any]]:
     if not message.tool_calls:
         return [{"role": "assistant", "content": [*thinking, *text]}] if text else []
     plan = "".join(p.data.get("tool_plan", "") for p in message.content if isinstance(p, ProviderPart))
-    calls = list(map(_call, message.tool_calls))
+    calls = list(map(function_call, message.tool_calls))
     calling = present(role="assistant", content=thinking, tool_plan=plan or None, tool_calls=calls)
     return [{"role": "assistant", "content": text}, calling] if text else [calling]
-
-
-def _call(call: ToolCall) -> dict[str, Any]:
-    function = {"name": call.name, "arguments": call.arguments_text}
-    return {"id": call.id, "type": "function", "function": function}

@@ -66,7 +66,8 @@ class Counts(_Camel):
         """Thoughts are counted apart from the answer, and server tools' input apart from the prompt."""
         prompt, for_tools = self.prompt_token_count, self.tool_use_prompt_token_count
         output = self.candidates_token_count or 0
-        if self.thoughts_token_count and (prompt or 0) + output != self.total_token_count:  # or else included
+        # If the total adds up without the thoughts, the answer's count includes them already.
+        if self.thoughts_token_count and (prompt or 0) + output != self.total_token_count:
             output += self.thoughts_token_count
         cached, thoughts = self.cached_content_token_count, self.thoughts_token_count
         if not for_tools:  # by position, which is quicker, as nearly every chunk has new counts

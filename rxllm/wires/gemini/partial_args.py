@@ -66,7 +66,8 @@ class ArgumentWriter:
             return ""
         if not again:
             return self._close_to(0) + "}"
-        return self._close_to(0) + "," * bool(self._path) + dumps(again).decode()[1:]
+        comma = "," if self._path else ""
+        return self._close_to(0) + comma + dumps(again).decode()[1:]
 
     def _comes_next(self, path: Path, shared: int) -> bool:
         if self._path and (shared in (len(path), len(self._path))):
@@ -80,7 +81,7 @@ class ArgumentWriter:
     def _close_to(self, depth: int) -> str:
         del self._members[depth + 1 :]
         brackets = ["]" if isinstance(step, int) else "}" for step in reversed(self._path[depth + 1 :])]
-        return '"' * self._in_string + "".join(brackets)
+        return ('"' if self._in_string else "") + "".join(brackets)
 
     def _open_from(self, depth: int, path: Path) -> str:
         text = ["," if self._members[depth] else ""]

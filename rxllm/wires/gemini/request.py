@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, ProviderPart, Reasoning, Text, ToolCall, ToolResult
+from rxllm.wires.authorship import written_by
 from rxllm.wires.encoded_once import encoded_once
 from rxllm.wires.gemini.grounding import METADATA_KINDS
-from rxllm.wires.history import from_user_first, opening_alone, sendable, written_by
+from rxllm.wires.history import from_user_first, opening_alone, sendable
 from rxllm.wires.media import base64_of, known_media_type, media_type_of
 from rxllm.wires.request import HttpRequest, Request, logprob_fields, present
 from rxllm.wires.system_prompt import system_text
@@ -112,9 +113,8 @@ def _contents(request: Request, dialect: Dialect, history: list[Message]) -> lis
             calls = message.tool_calls
             parts = [sent for part in message.content if (sent := _part(part))]
             if calls and dialect.signed_calls and not _signed_as_needed(message, request):
-                next(part for part in parts if "functionCall" in part).setdefault(
-                    "thoughtSignature", NO_SIGNATURE
-                )
+                first_call = next(part for part in parts if "functionCall" in part)
+                first_call.setdefault("thoughtSignature", NO_SIGNATURE)
             add(message.role, parts)
     return [{"role": "model" if role == "assistant" else "user", "parts": parts} for role, parts in turns]
 

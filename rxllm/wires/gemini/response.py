@@ -73,9 +73,8 @@ class GeminiTranslator(Translator[Chunk]):
         self._counted: Frame | None = None  # the last with counts. Its details are read once, at the end
         self._model: str | None = None
         self._runs_tools = False
-        self._round: Literal["called", "answered"] | None = (
-            None  # of a server tool that no answer has followed
-        )
+        # How far a tool that Gemini runs has got, while no answer has followed it.
+        self._round: Literal["called", "answered"] | None = None
         self._calls = 0
         self._streaming: tuple[FunctionCall, ArgumentWriter] | None = None
 

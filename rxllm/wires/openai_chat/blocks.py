@@ -18,14 +18,14 @@ def read_blocks(blocks: list[Any], put: Callable[[Fragment], None]) -> None:
             case int() | float():  # Cloudflare sends a token that looks like JSON as that value
                 put(Piece("text", dumps(block).decode()))
             case {"type": "thinking" | "reasoning"}:
-                thoughts = block.get("thinking") or block.get("summary") or ""
-                if (
-                    text := thoughts
-                    if isinstance(thoughts, str)
-                    else "".join(t.get("text", "") for t in thoughts)
-                ):
+                if text := _thoughts_in(block):
                     put(Piece("reasoning", text))
             case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
                 put(WholePart(image_from_url(url)))
             case {"type": str(kind)}:
                 put(WholePart(ProviderPart(kind, block)))
+
+
+def _thoughts_in(block: dict[str, Any]) -> str:
+    thoughts = block.get("thinking") or block.get("summary") or ""
+    return thoughts if isinstance(thoughts, str) else "".join(each.get("text", "") for each in thoughts)

@@ -34,7 +34,9 @@ def encode(request: Request) -> HttpRequest:
     tools = _tools(request, dialect)
     if dialect.cache == "cache_control":
         _fit_cache_markers(tools.get("tools", []), messages, request)
-    messages[bool(system) : bool(system)] = earlier
+    after_system = 1 if system else 0
+    messages[after_system:after_system] = earlier
+    keeps_cache_long = request.prompt_cache == "long" and dialect.cache == "retention"
     body = present(
         model=request.model,
         messages=messages,
@@ -47,9 +49,7 @@ def encode(request: Request) -> HttpRequest:
         top_k=request.top_k,
         stop=list(request.stop),
         **logprob_fields(request),
-        prompt_cache_retention="24h"
-        if (request.prompt_cache, dialect.cache) == ("long", "retention")
-        else None,
+        prompt_cache_retention="24h" if keeps_cache_long else None,
         **{dialect.max_tokens_field: request.max_tokens, dialect.seed_field: request.seed},
         **_reasoning(request, dialect.reasoning_control),
     )

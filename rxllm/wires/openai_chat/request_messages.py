@@ -6,6 +6,7 @@ from typing import Any
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, ProviderPart, Text, ToolCall, ToolResult
 from rxllm.wires.cache_markers import marked
+from rxllm.wires.fallbacks import function_call
 from rxllm.wires.history import RECEIVED
 from rxllm.wires.media import attachments_moved_out, base64_of, media_type_of, plain_text_of, url_of
 from rxllm.wires.openai_chat.dialect import Dialect
@@ -30,11 +31,8 @@ def chat_messages(system: list[Text], history: list[Message], dialect: Dialect) 
             role = turn["role"]
             if role == "user" and last_role == "tool" and not dialect.user_after_tool:
                 messages.append({"role": "assistant", "content": RECEIVED})
-            if (
-                role == last_role != "tool"
-                and dialect.alternate_roles
-                and messages[-1].get("name") == message.name
-            ):
+            repeats_role = role == last_role and role != "tool"
+            if repeats_role and dialect.alternate_roles and messages[-1].get("name") == message.name:
                 messages[-1] = _merged(messages[-1], turn)
             else:
                 messages.append(turn)
@@ -104,7 +102,7 @@ def _block(part: Text | Image | File, dialect: Dialect) -> Json:
         }
     if (text := plain_text_of(part)) is not None:
         return {"type": "text", "text": f"{part.name or 'File'}:\n\n{text}"}
-    media_type = part.media_type or "" if part.data is None else media_type_of(part)
+    media_type = (part.media_type or "") if part.data is None else media_type_of(part)
     kind, _, subtype = media_type.partition("/")
     if kind == "video":
         return {"type": "video_url", "video_url": {"url": url_of(part)}}
@@ -125,7 +123,7 @@ def _assistant(message: Message, dialect: Dialect) -> Json | None:
     text, reasoning, field = message.text, message.reasoning, dialect.reasoning_field
     turn: Json = {"role": "assistant", "content": text} if text else {"role": "assistant"}
     if calls := message.tool_calls:
-        turn["tool_calls"] = list(map(_call, calls))
+        turn["tool_calls"] = [function_call(call) | (call.provider_data or {}) for call in calls]
     elif not text:
         return None
     if dialect.cache in _WITH_MARKERS and text:
@@ -140,8 +138,3 @@ def _assistant(message: Message, dialect: Dialect) -> Json | None:
     elif field and (reasoning or (dialect.reasoning_required and "tool_calls" in turn)):
         turn[field] = reasoning or " "  # Moonshot takes an empty string for none
     return turn
-
-
-def _call(call: ToolCall) -> Json:
-    function = {"name": call.name, "arguments": call.arguments_text}
-    return {"id": call.id, "type": "function", "function": function, **(call.provider_data or {})}

@@ -49,7 +49,8 @@ class ChatTranslator(Translator[Chunk]):
         self._audio: Audio | None = None
         self._tier: str | None = None
         self._has_output = self._has_text = False
-        self._guesses = 0
+        self._guesses = 0  # tries left for the short way in `feed`
+        # Chunks whose `index` keeps rising. It is None once the index is known to mean another choice.
         self._numbered: list[tuple[Choice, Frame]] | None = []
 
     def feed(self, item: Frame | End) -> None:
@@ -113,7 +114,11 @@ class ChatTranslator(Translator[Chunk]):
         super().flush()
 
     def _set_aside(self, choice: Choice, payload: Chunk, frame: Frame) -> bool:
-        """Foundry Local and TGI number their chunks in `index`. A true second choice repeats its own."""
+        """Whether to skip a choice for now, because it may not be the first.
+
+        Foundry Local and TGI count their chunks in `index`. So while the index only rises, the chunks are
+        kept, and are read at the end. A real second choice repeats its index.
+        """
         held, index = self._numbered, choice.index or 0
         if held is not None:
             rising = not held or index > (held[-1][0].index or 0)
@@ -147,7 +152,7 @@ class ChatTranslator(Translator[Chunk]):
         # Azure opens with a filter chunk whose model and id are blank.
         if has_choices or chunk.get("model"):
             self.identify(chunk.get("model"), str(chunk.get("id") or ""))
-            self._read_about(chunk)
+            self._read_repeated_fields(chunk)
             self._guesses = _GUESSES
 
     def _read_delta(self, delta: Delta) -> None:
@@ -232,7 +237,7 @@ class ChatTranslator(Translator[Chunk]):
                 )
             )
 
-    def _read_about(self, chunk: dict[str, Any]) -> None:
+    def _read_repeated_fields(self, chunk: dict[str, Any]) -> None:
         """Reads what every chunk repeats: the service tier, and Perplexity's sources."""
         if chunk.get("service_tier"):
             self._tier = service_tier(chunk["service_tier"])
@@ -246,7 +251,8 @@ class ChatTranslator(Translator[Chunk]):
             ]
 
     def _read_ending(self, chunk: dict[str, Any], choice: Choice) -> None:
-        self._guesses = 0 if choice.finish_reason else self._guesses
+        if choice.finish_reason:
+            self._guesses = 0
         fields = min(chunk["choices"], key=lambda each: int(each.get("index") or 0))
         if fields.get("message") and not self._has_output:  # a whole answer, from a server that cannot stream
             message = msgspec.convert(fields["message"], Delta, strict=False)
@@ -254,7 +260,7 @@ class ChatTranslator(Translator[Chunk]):
             self._has_output = True
             for position, call in enumerate(message.tool_calls or ()):
                 self._read_call(call, position, whole=True)
-        self._read_about(chunk)
+        self._read_repeated_fields(chunk)
         if choice.logprobs is not None:
             self._read_logprobs(choice)
         if choice.error or (choice.finish_reason or "").lower() in _FAILURES:
@@ -264,16 +270,16 @@ class ChatTranslator(Translator[Chunk]):
             reason = self.reasons.get(choice.finish_reason.lower())
             # Some servers end a plain answer with "tool_calls". "stop" becomes that again if there is a call.
             self.finish(choice.finish_reason, "stop" if reason == "tool-calls" and self._has_text else reason)
-        self._report(fields.get("usage"))  # Moonshot
+        self._report_usage(fields.get("usage"))  # Moonshot
 
     def _read_envelope(self, payload: Chunk, frame: Frame) -> None:
         groq = payload.x_groq if isinstance(payload.x_groq, dict) else {}
         if usage := payload.usage or groq.get("usage"):
             cost = None
             if self.finished and ('"usd"' in frame.data or '"service_tier"' in frame.data):
-                self._read_about(chunk := self.parsed(frame))
+                self._read_repeated_fields(chunk := self.parsed(frame))
                 cost = chunk.get("cost") if '"usd"' in frame.data else None
-            self._report(usage, cost)
+            self._report_usage(usage, cost)
         if groq.get("error"):
             self.fail(groq)
         elif payload.error or (
@@ -281,7 +287,7 @@ class ChatTranslator(Translator[Chunk]):
         ):
             self.fail(self.parsed(frame))
 
-    def _report(self, usage: Any, cost: Any = None) -> None:
+    def _report_usage(self, usage: Any, cost: Any = None) -> None:
         if usage and isinstance(usage, dict):
             counts = read_usage(usage, cost, self._tier)
             if self._server_tools or (self._citations and not counts.web_searches):  # these have fees

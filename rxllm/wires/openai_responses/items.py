@@ -1,7 +1,7 @@
 """The output items of a response.
 
-An item is said up to four times: in deltas, in the `done` event of each part, in its own `done` event, and
-in the final response. Servers leave out any of them, so each telling adds only what the earlier ones lacked.
+An item is sent up to four times: in deltas, in the `done` event of each part, in its own `done` event, and
+in the final response. Servers leave out any of them, so each copy adds only what the earlier ones lacked.
 """
 
 from base64 import b64decode
@@ -17,7 +17,7 @@ from rxllm.protocol.loose_input import image_from_url
 from rxllm.protocol.part_facts import Citation, PartTiming
 from rxllm.protocol.parts import Image, ProviderPart, Reasoning, TextKind
 from rxllm.wires.logprobs import read_list
-from rxllm.wires.openai_responses.tools import server_tool_name
+from rxllm.wires.openai_responses.tools import generated_image_type, server_tool_name
 
 Json = dict[str, Any]
 Put = Callable[[Fragment], None]
@@ -56,8 +56,7 @@ class Item:
     def _close(self) -> None:
         fields, images = self.fields, []
         if self.type == "image_generation_call" and fields.get("result"):
-            format = fields.get("output_format") or "png"
-            media_type = "image/svg+xml" if format == "svg" else f"image/{format}"
+            media_type = generated_image_type(fields.get("output_format"))
             images = [Image(b64decode(fields["result"]), media_type, provider_data=_picked(fields, "id"))]
             fields = fields | {"result": None}
         elif self.type == "code_interpreter_call":
@@ -124,7 +123,7 @@ class TextPart:
     key: Hashable
     pieces: list[str] = field(default_factory=list)
     annotations: list[Json] = field(default_factory=list)
-    logprobs: Any = ()  # as the latest telling of the whole part gave them
+    logprobs: Any = ()  # as the latest copy of the whole part gave them
     began: float = 0
 
     def add(self, text: str, put: Put) -> None:

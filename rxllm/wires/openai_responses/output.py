@@ -13,7 +13,7 @@ from rxllm.wires.openai_responses.items import Item, Json, Put, TextItem, new_it
 
 
 class _Labels(msgspec.Struct):
-    """What is checked of an item as it arrives, as it may be read only when the stream has ended."""
+    """The fields whose types are checked as an item arrives. Some are read only when the stream has ended."""
 
     type: str
     id: str | None = None
@@ -100,5 +100,5 @@ class Output:
 
 
 def _ids(fields: Json) -> list[str | None]:
-    """The steadier first."""
+    """An item's ids. `call_id` comes first, since servers change it less often."""
     return [fields[name] for name in ("call_id", "id") if fields.get(name)] or [None]

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from rxllm.protocol.loose_input import from_base64, from_url, image_from_url
 from rxllm.protocol.messages import Message, Role
 from rxllm.protocol.parts import Citation, File, Image, Part, ProviderPart, Reasoning, Refusal, Text, ToolSpec
-from rxllm.wires.openai_responses.tools import needs_answer, server_tool_name
+from rxllm.wires.openai_responses.tools import generated_image_type, needs_answer, server_tool_name
 from rxllm.wires.reading import content
 from rxllm.wires.reading.content import CACHE_KEYS, cache_of, parts_of
 from rxllm.wires.reading.conversation import Conversation
@@ -141,12 +141,8 @@ class ItemReader:
 
     def _add_provider_item(self, type: str, item: Fields) -> None:
         is_answer = type.endswith(("_output", "_response"))
-        if not (
-            is_answer
-            or type.endswith("_call")
-            or type.startswith("openrouter:")
-            or type in _OTHER_OUTPUT_ITEMS
-        ):
+        is_call = type.endswith("_call") or type.startswith("openrouter:")
+        if not (is_answer or is_call or type in _OTHER_OUTPUT_ITEMS):
             raise ValueError(f"cannot read an item of type {quoted(type)}.")
         item = provider_fields(item)
         for key in ("id", "call_id", "name", "approval_request_id"):
@@ -246,8 +242,7 @@ def _provider_parts(type: str, item: Fields) -> list[Part]:
     """The item, and the images that it made."""
     images: list[Image] = []
     if type == "image_generation_call" and (result := optional(item, "result", str)):
-        format = optional(item, "output_format", str) or "png"
-        media_type = "image/svg+xml" if format == "svg" else f"image/{format}"
+        media_type = generated_image_type(optional(item, "output_format", str))
         images = [Image(from_base64(result), media_type, provider_data=_labels(item, "id"))]
         item["result"] = None
     elif type == "code_interpreter_call":

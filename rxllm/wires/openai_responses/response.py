@@ -67,7 +67,7 @@ class ResponsesTranslator(Translator[_Event]):
         self._target: TextPart | CallItem | None = None
 
     def translate(self, payload: _Event, frame: Frame) -> None:
-        delta, payload.delta = payload.delta, None
+        delta, payload.delta = payload.delta, None  # what is left are the labels
         if payload != self._labels:
             self._labels = None
             self._target = self._read(payload, payload.type or frame.event, frame)

@@ -1,4 +1,4 @@
-"""Who runs an item that is a call, but not of a function."""
+"""Items that call a built-in tool: who runs them, and what they give."""
 
 from typing import Any
 
@@ -28,3 +28,8 @@ def server_tool_name(item: dict[str, Any]) -> str | None:
     if not (type.endswith("_call") or type.startswith("openrouter:")) or needs_answer(item):
         return None
     return item.get("name") or type.removesuffix("_call")
+
+
+def generated_image_type(output_format: str | None) -> str:
+    """The media type of an `image_generation_call`'s result."""
+    return "image/svg+xml" if output_format == "svg" else f"image/{output_format or 'png'}"
