@@ -57,10 +57,6 @@ class PartialJson:
             self.error = str(error)
         return self.patches[before:]
 
-    def flush(self) -> list[Patch]:
-        """The text is whole. That matters only to a number or literal that is the entire value."""
-        return [] if self._path or self._in_text else self.feed(" ")
-
     # Reading
 
     def _token(self, text: str, at: int) -> int:

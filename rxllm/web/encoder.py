@@ -15,7 +15,7 @@ from rxllm.protocol.json import dumps
 from rxllm.protocol.parts import File, Image
 from rxllm.stores.stored_stream import NOTE_MARK
 from rxllm.web.notes import Data, Note, Opening
-from rxllm.wires.history import base64_of, known_media_type
+from rxllm.wires.media import base64_of, known_media_type
 
 
 class Encoder(Machine[Event, bytes]):

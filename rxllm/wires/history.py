@@ -34,26 +34,11 @@ from rxllm.wires.long_results import shortened
 from rxllm.wires.media import (
     NO_OUTPUT,
     as_what_it_holds,
-    base64_of,
-    known_media_type,
-    media_type_of,
     readable_only,
-    url_of,
 )
 from rxllm.wires.memo import Fitted
 from rxllm.wires.request import Request
 from rxllm.wires.system_prompt import in_users_turn
-
-__all__ = [
-    "base64_of",
-    "from_user_first",
-    "known_media_type",
-    "media_type_of",
-    "opening_alone",
-    "sendable",
-    "url_of",
-    "written_by",
-]
 
 OPENING = "(The conversation begins.)"
 FROM_ASSISTANT = "(The assistant's last turn included this.)"

@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64encode
-from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE, lookup
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
@@ -83,17 +83,28 @@ def plain_text_of(part: Image | File) -> str | None:
     essence = media_type.partition(";")[0].strip()
     if not (essence.startswith("text/") or essence.endswith(_TEXT_ENDINGS)):
         return None
-    return _decoded(part.data, media_type)
+    encoding = _encoding_of(part.data, media_type)
+    try:
+        return well_formed(part.data.decode(encoding))
+    except (LookupError, ValueError):
+        raise _EncodingError(
+            f"{part.name or 'A text file'} is not valid {encoding.removesuffix('-sig')}. Save it as UTF-8, "
+            f'or name its encoding, as in media_type="{essence}; charset=windows-1252".'
+        ) from None
 
 
-def _decoded(data: bytes, media_type: str) -> str:
-    """A byte order mark decides the encoding, or else the type's charset. The default is UTF-8."""
+class _EncodingError(MisuseError):
+    pass
+
+
+def _encoding_of(data: bytes, media_type: str) -> str:
+    """A byte order mark decides, or else the type's charset. The default is UTF-8."""
     if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # Excel and PowerShell write this
-        return data.decode("utf-16", "replace")
+        return "utf-16"
     if not data.startswith(BOM_UTF8) and (charset := _CHARSET.search(media_type)):
-        with suppress(LookupError, ValueError):  # Python does not know it
-            return well_formed(data.decode(charset[1], "replace"))
-    return data.decode("utf-8-sig", "replace")
+        with suppress(LookupError):
+            return lookup(charset[1]).name
+    return "utf-8-sig"
 
 
 def readable_only(
@@ -106,8 +117,12 @@ def readable_only(
     """
     kept = []
     for part in map(as_what_it_holds, parts):
-        if part.type in refused and plain_text_of(part) is None:
-            text += f"\n[An attached {known_media_type(part) or part.type} was left out: you cannot read it.]"
+        try:
+            why = "you cannot read it" if plain_text_of(part) is None and part.type in refused else None
+        except _EncodingError:
+            why = "its text is in an unknown encoding"
+        if why:
+            text += f"\n[An attached {known_media_type(part) or part.type} was left out: {why}.]"
         else:
             kept.append(part)
     return text, tuple(kept)

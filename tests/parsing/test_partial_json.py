@@ -88,11 +88,6 @@ def test_a_fault_stops_reading(text, value):
     assert parser.value == value
 
 
-def test_flush_ends_only_a_bare_scalar():
-    assert read("12").flush() == [Patch("set", (), 12)]
-    assert read("[12").flush() == read('"ab').flush() == []
-
-
 def test_depth_limit():
     assert read("[[[]]]", max_depth=3).done
     assert read("[" * 100_000).error == "JSON is nested deeper than the limit of 200 (Limits.json_depth)"

@@ -25,13 +25,11 @@ from rxllm.wires.history import (
     NO_OUTPUT,
     OPENING,
     PLAIN_IDS,
-    base64_of,
     from_user_first,
-    media_type_of,
     sendable,
-    url_of,
     written_by,
 )
+from rxllm.wires.media import base64_of, media_type_of, url_of
 
 PICTURE = Image(b"png", "image/png")
 THOUGHT = Reasoning("Hm.", "signed")

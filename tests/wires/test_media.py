@@ -1,6 +1,6 @@
 import pytest
 
-from rxllm import File, Image, Message, MisuseError, normalize
+from rxllm import File, Image, Message, MisuseError, ToolCall, ToolResult, normalize
 from rxllm.wires import Request, get_wire
 from rxllm.wires.media import as_what_it_holds
 
@@ -40,3 +40,16 @@ def test_a_text_file_is_read_in_its_own_encoding(wire, encoding, media_type):
     asking = Message.user("Where?", File("Zürich".encode(encoding), media_type))
     body = get_wire(wire).encode(Request(model="m", transcript=normalize(asking))).body
     assert "Zürich" in str(body)
+
+
+def test_a_text_file_in_an_unknown_encoding_is_refused_by_name():
+    asking = Message.user("Where?", File("Zürich".encode("cp1252"), "text/csv", name="ports.csv"))
+    with pytest.raises(MisuseError, match=r"ports\.csv is not valid utf-8.*charset=windows-1252"):
+        get_wire("anthropic").encode(Request(model="m", transcript=normalize(asking)))
+
+
+def test_such_a_file_from_a_tool_is_left_out_with_a_note():
+    result = ToolResult("c1", "Here.", "read", attachments=(File("Zürich".encode("cp1252"), "text/csv"),))
+    transcript = normalize(["Where?", Message.assistant(ToolCall("c1", "read", {})), Message.tool(result)])
+    body = get_wire("anthropic").encode(Request(model="m", transcript=transcript)).body
+    assert "text/csv was left out: its text is in an unknown encoding" in str(body)

@@ -11,7 +11,7 @@ from rxllm.protocol.parts import File, Image, Part, Reasoning, Text, ToolCall, T
 from rxllm.web.encoder import given, media_type_of, url_of, web_url
 from rxllm.web.notes import Data, Pending, Sealed
 from rxllm.web.walk import Agent, Walk, arguments_of, stop_of
-from rxllm.wires.history import base64_of
+from rxllm.wires.media import base64_of
 
 _APPROVAL = {
     "type": "object",

@@ -11,7 +11,7 @@ from rxllm.web.encoder import given, media_type_of
 from rxllm.web.formats.api import MADE_UP, ApiFormat, Block, url_citations
 from rxllm.web.formats.openai import openai_error
 from rxllm.web.walk import arguments_of
-from rxllm.wires.history import base64_of
+from rxllm.wires.media import base64_of
 
 # For each kind of block that streams: the stem of its text's events, and that of its part's.
 _EVENTS = {
