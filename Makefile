@@ -25,6 +25,10 @@ bench: .venv-bench/ready
 bench-details: .venv-bench/ready
 	.venv-bench/bin/pytest benchmarks $(ARGS)
 
+.PHONY: docs
+docs: .venv/dev
+	$(BIN)/zensical build --strict --clean
+
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
