@@ -26,8 +26,12 @@ bench-details: .venv-bench/ready
 	.venv-bench/bin/pytest benchmarks $(ARGS)
 
 .PHONY: docs
-docs: .venv/dev
+docs: .venv/docs
 	$(BIN)/zensical build --strict --clean
+
+.venv/docs: .venv/dev
+	$(BIN)/pip install --quiet --group docs
+	touch $@
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv

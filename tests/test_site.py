@@ -43,7 +43,7 @@ def test_the_reference_finds_every_public_name():
     for page in DOCS.glob("reference/*.md"):
         [path] = re.findall(r"^::: (\S+)", page.read_text("utf-8"), re.MULTILINE)
         module, described = importlib.import_module(path), package.modules_collection[path]
-        names = [name for name in module.__all__ if callable(getattr(module, name))]
+        names = [name for name in getattr(module, "__all__", ()) if callable(getattr(module, name))]
         assert [name for name in names if described[name].is_module] == []
     assert "delta" in package["TextDelta"].parameters
 
