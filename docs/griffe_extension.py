@@ -1,4 +1,4 @@
-"""Corrects two things that griffe, which reads the source for the API reference, gets wrong in rxllm."""
+"""Corrects what griffe, which reads the source for the API reference, misses in rxllm."""
 
 import inspect
 from collections.abc import Iterator
@@ -22,6 +22,7 @@ class AsImported(griffe.Extension):
                     member.set_member("__init__", _constructor_of(member))
         for module in modules:
             _prefer_functions_to_modules(module)
+            _show_exported_values(module)
 
 
 def _modules_in(package: griffe.Module) -> Iterator[griffe.Module]:
@@ -43,6 +44,14 @@ def _prefer_functions_to_modules(package: griffe.Module) -> None:
     for name, origin in package.imports.items():
         if origin == f"{package.path}.{name}.{name}":
             package.members[name] = griffe.Alias(name, package.members[name].members[name], parent=package)
+
+
+def _show_exported_values(module: griffe.Module) -> None:
+    """A value such as `Event` is left out unless it has a docstring. An empty one shows its definition."""
+    for name in module.exports or ():
+        member = module.members[str(name)]
+        if member.is_attribute and not member.docstring:
+            member.docstring = griffe.Docstring("")
 
 
 def _is_struct(cls: Any) -> bool:
