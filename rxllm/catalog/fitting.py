@@ -174,12 +174,28 @@ def _sampling(options: ChatOptions, endpoint: Endpoint, level: ReasoningLevel | 
         refused.add("top_p")
     if rules.max_temperature and given["temperature"]:
         given["temperature"] = min(given["temperature"], rules.max_temperature)
-    if stop := options.get("stop"):
-        stops = [stop] if isinstance(stop, str) else stop
-        taken = [each for each in stops if (each.strip() if "blank-stop" in refused else each)]
-        given["stop"] = tuple(dict.fromkeys(taken))[: rules.max_stops]
+    if options.get("stop"):
+        given["stop"] = _stops_to_send(options, endpoint)
     given["logprobs"] = _alternatives(options.get("logprobs"))
     return {name: value for name, value in given.items() if name not in refused}
+
+
+def stops_to_enforce(options: ChatOptions, endpoint: Endpoint) -> list[str]:
+    """The stop strings that the server may not act on, so that the answer has to be cut here."""
+    # Of the servers of the Responses API, only a few local ones read `stop`.
+    honoured = () if endpoint.wire == "openai-responses" else _stops_to_send(options, endpoint)
+    return [each for each in _stops(options) if each not in honoured]
+
+
+def _stops_to_send(options: ChatOptions, endpoint: Endpoint) -> tuple[str, ...]:
+    refused = endpoint.model.refuses or ()
+    taken = [each for each in _stops(options) if each.strip() or "blank-stop" not in refused]
+    return () if "stop" in refused else tuple(taken[: endpoint.rules.max_stops])
+
+
+def _stops(options: ChatOptions) -> list[str]:
+    stop = options.get("stop") or ()
+    return list(filter(None, dict.fromkeys([stop] if isinstance(stop, str) else stop)))
 
 
 def _alternatives(logprobs: bool | int | None) -> int | None:

@@ -39,6 +39,11 @@ def refuse_repetition(flow: Flow, what: str, stream: object) -> None:
 
     `stream` identifies the loop or `run_tools` that is being subscribed to, and `what` names it in errors.
     """
+    if flow.downstream.finds_calls:
+        raise MisuseError(
+            f"parse_tool_calls cannot come after {what}: the calls would be found too late to run. "
+            "Put it before run_tools, or in the loop's each_step=[...]."
+        )
     if flow.downstream.runs_tools:
         raise MisuseError(
             f"Tools would run twice, since something after {what} runs them too. "

@@ -53,7 +53,8 @@ class _Parsing(Rewriting):
         self._has_called = False
 
     def start(self) -> None:
-        self.connect(self.branch(reporting_options(self.flow.downstream, self._note_options)))
+        told = reporting_options(self.flow.downstream, self._note_options)
+        self.connect(self.branch(told._replace(finds_calls=True)))
 
     def _note_options(self, options: RequestOptions) -> None:
         if self._takes_requests_tools:

@@ -179,7 +179,9 @@ class Attempt:
     def _network(self) -> Transport:
         connect = (self._options.get("timeouts") or DEFAULT_TIMEOUTS).connect
         client = self._options.get("client")
-        return partial(send_pooled, connect) if client is None else partial(send_with_client, client, connect)
+        if client is None:
+            return partial(send_pooled, connect)
+        return partial(send_with_client, client, connect, self._keys)
 
     def _secrets(self, post: Post) -> Secrets:
         return Secrets(self._keys, post, self._options.get("client"))

@@ -84,6 +84,7 @@ class Downstream(NamedTuple):
     repeated_by: str | None = None  # the name of an operator that may subscribe again
     retried: bool = False  # `ops.retry` takes over from the source's own retries
     runs_tools: bool = False
+    finds_calls: bool = False  # `parse_tool_calls`, which is of no use once the tools have run
     is_shared: bool = False  # consumers may yet join, and those may run tools
     step_request: StepRequest | None = None  # what the loop asks in this step
     replacement: StepRequest | None = None  # to be sent in place of the source's own request

@@ -27,7 +27,9 @@ Out = TypeVar("Out")
 
 
 class Stream(Staged[Out], Observable[Out]):
-    def __init__(self, stage: Callable[[], Stage[Any, Out]], source: Observable[Any] | None = None) -> None:
+    def __init__(
+        self, stage: Callable[[], Stage[Any, Out]], source: Observable[Any] | Staged[Any] | None = None
+    ) -> None:
         Observable.__init__(self)
         self._stage, self._source = stage, None if source is None else stoppable(source)
 

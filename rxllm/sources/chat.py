@@ -1,11 +1,13 @@
 from functools import partial
 from typing import Any, Unpack
 
+from rxllm.catalog.fitting import stops_to_enforce
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
 from rxllm.catalog.options import ChatOptions, check_paths, unknown_option
 from rxllm.operators.output_retries import retrying_output
 from rxllm.operators.retry import retry_before_output
+from rxllm.operators.stop_at import stop_at
 from rxllm.protocol.errors import MisuseError, unknown_name
 from rxllm.protocol.events import Event
 from rxllm.protocol.limits import Limits, Timeouts
@@ -81,7 +83,10 @@ def _attempts(
     attempt = timed_attempt(request)
     # Under `ops.retry` there are no retries here, since the two would multiply.
     max_retries = 0 if flow.downstream.retried else options.get("max_retries", 2)
-    return retry_before_output(attempt, max_retries) if max_retries else attempt
+    answer = retry_before_output(attempt, max_retries) if max_retries else attempt
+    if options.get("stop") and (stops := stops_to_enforce(options, request.models.resolve(model))):
+        return stop_at(stops)(answer)
+    return answer
 
 
 def with_system(input: Input, system: str | None) -> Transcript:

@@ -10,12 +10,16 @@ from rxllm.protocol.events import StepEnd
 from rxllm.protocol.transport import Post, PushingReply, Receive
 from rxllm.runtime.loops import lasting_loop, on_background_loop, run_on
 from rxllm.transport.bodies import ACCEPT_ENCODING, decompressed, drain, is_whole
+from rxllm.transport.secrets import is_secret
 
 _client_loops: WeakKeyDictionary[Any, tuple[ref[asyncio.AbstractEventLoop], bool]] = WeakKeyDictionary()
 
 
-async def send_with_client(client: Any, connect_timeout: float, post: Post) -> PushingReply:
-    """A client's connections belong to one loop. Blocking callers on other loops read through that one."""
+async def send_with_client(client: Any, connect_timeout: float, keys: list[str], post: Post) -> PushingReply:
+    """A client's connections belong to one loop. Blocking callers on other loops read through that one.
+
+    The credentials that the client's `auth=` and hooks have added go into `keys`, to be kept out of errors.
+    """
     home = _home_of(client)
     # httpx's default of five seconds between reads would cut off a model that is thinking.
     timeouts = dict(client.timeout.as_dict())
@@ -26,6 +30,8 @@ async def send_with_client(client: Any, connect_timeout: float, post: Post) -> P
         post.method, post.url, content=post.body, headers=headers, extensions={"timeout": timeouts}
     )
     response = await run_on(home, client.send(request, stream=True, follow_redirects=False))
+    sent = (*response.request.headers.items(), *response.request.url.params.multi_items())
+    keys += [value for name, value in sent if is_secret(name)]
     if response.is_stream_consumed:  # by an event hook or a mock, and so it has been decompressed
         return _ClientReply(response, response.aiter_bytes(), home)
     # httpx would decompress each read whole, however large it turned out.

@@ -7,12 +7,17 @@ from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import ProviderPart, ToolCall
 from rxllm.wires.request import Request
 
+_GEMINI_API = {"google", "gemini"}  # two names for one provider
+
 
 def written_by(message: Message, request: Request, wire: str) -> bool:
     """Whether the model of this request wrote the message, so that it can take back what it signed."""
     # A step that an operator ended knows its provider and model, but not its wire.
     same_wire = message.wire == wire if message.wire else message.provider is not None
-    if not same_wire or message.provider not in (None, request.provider):
+    same_provider = (
+        message.provider in (None, request.provider) or {message.provider, request.provider} == _GEMINI_API
+    )
+    if not (same_wire and same_provider):
         return False
     # A message decoded from saved bytes knows only the server's dated name for the model, or none.
     if message.provider is None and not message.model:

@@ -7,6 +7,12 @@ from rxllm.protocol.arguments import parse_leniently
 from rxllm.protocol.json import JsonError
 
 
+def end_text(parser):
+    """Only a bare number or literal needs to be told that the text is whole."""
+    if not (parser._path or parser._in_text):
+        parser.feed(" ")
+
+
 def leads_to(part, whole):
     """Whether `part` is `whole` with only its end missing."""
     if type(part) is not type(whole):
@@ -28,7 +34,7 @@ def check_prefixes(text, repeats_keys=False):
         assert stepwise.value == at_once.value
         assert repeats_keys or not stepwise.patches or leads_to(stepwise.value, whole)
         at_once.feed(text[length:])
-        at_once.flush()
+        end_text(at_once)
         assert (repr(at_once.value), at_once.done, at_once.error) == (repr(whole), True, None)
 
 
@@ -37,8 +43,8 @@ def check_any_text(fragments):
     for fragment in fragments:
         stepwise.feed(fragment)
     at_once.feed(text)
-    stepwise.flush()
-    at_once.flush()
+    end_text(stepwise)
+    end_text(at_once)
     assert (stepwise.value, stepwise.done, stepwise.error) == (at_once.value, at_once.done, at_once.error)
     json.dumps(stepwise.value, ensure_ascii=False).encode()  # no half of a surrogate pair
     accepted = stepwise.done and not stepwise.error

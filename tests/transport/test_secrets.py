@@ -1,9 +1,13 @@
+import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rxllm import sinks, sources
 from rxllm.protocol.transport import Post
 from rxllm.transport.secrets import Secrets
+from tests.support.bodies import error
+from tests.support.server import Answer
 
 KEY = "sk-sk-0123456789"
 
@@ -30,3 +34,16 @@ def test_secrets_are_found_in_headers_and_in_the_url():
     found = secrets("ollama", url=url, authorization="Bearer header-value", tenant="public-value")
     said = "hunter2hunter2 query-value header-value 2024-10-21 public-value ollama"
     assert found.scrub(said) == "[key] [key] [key] 2024-10-21 public-value ollama"
+
+
+async def test_a_key_that_a_clients_auth_adds_is_kept_out_of_errors_and_recordings(server, tmp_path):
+    def sign(request):
+        request.headers["authorization"] = "Bearer signed-by-the-client"
+        return request
+
+    server.answer(lambda request: Answer(error(f"Bad key: {request.headers['authorization']}"), 401))
+    async with httpx.AsyncClient(auth=sign) as client:
+        asking = sources.chat(server.model(), "Hi", client=client, record=tmp_path / "run.jsonl")
+        end = await asking.pipe(sinks.result())
+    assert end.error.message == "Bad key: [key]"
+    assert "signed-by" not in (tmp_path / "run.jsonl").read_text()

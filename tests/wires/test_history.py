@@ -225,3 +225,12 @@ def test_media():
         media_type_of(File(b"?"))
     with pytest.raises(MisuseError, match="Pass the image's bytes"):
         base64_of(Image(url="https://files.test/a.png"))
+
+
+def test_the_two_names_of_the_gemini_api_are_one_author():
+    answer = Message("assistant", model="google/gemini-3-pro", provider="google", wire="gemini")
+    asking = [
+        Request(model="gemini-3-pro", transcript=normalize("Hi"), provider=name)
+        for name in ("gemini", "vertex")
+    ]
+    assert [written_by(answer, request, "gemini") for request in asking] == [True, False]

@@ -1,13 +1,14 @@
 """A stream that a tool returned. Its events travel in its parent's, and its final text is the result."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 from reactivex import Observable
 
 from rxllm.operators.tool_running.state import Outcome, ToolMemory
-from rxllm.protocol.errors import TRUNCATED, MisuseError
+from rxllm.protocol.errors import TRUNCATED, MisuseError, RxllmError
 from rxllm.protocol.events import (
     Event,
     Labelled,
@@ -23,9 +24,11 @@ from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import ToolCall, ToolResult
 from rxllm.protocol.run_state import last_answer
 from rxllm.protocol.step_tracker import StepTracker
-from rxllm.runtime.flow import ParentCall
+from rxllm.runtime.flow import Downstream, ParentCall
 from rxllm.runtime.journal import Journal, SubAgentJournal
+from rxllm.runtime.sink import ResultSink
 from rxllm.runtime.stage import Stage
+from rxllm.runtime.stream import Stream
 from rxllm.runtime.subscriber import forward
 from rxllm.tools.results import failure, result_of
 
@@ -38,6 +41,7 @@ class SubAgent:
             self._parent.messages, self._parent.decisions = resumed.waiting.messages, resumed.inner_decisions
         self._tracker = StepTracker(self._pass_on)
         self._last: Any = None
+        self._values: list[Any] = []  # from the sink that the stream ends in
         self._closed = self._has_waiting_call = False
 
     async def run(self, stream: Observable[Any], owner: Stage[Any, Any]) -> Outcome:
@@ -47,12 +51,21 @@ class SubAgent:
             lanes=(*downstream.lanes, self._call.id),
             parent=self._parent,
         )
-        # A gentle stop lets running tools finish, and so their requests too.
-        await forward(owner, stream, self._on_next, downstream, takes_gentle_stops=False)
-        last = self._last
-        if isinstance(last, LoopEnd) and last.reason == "waiting":
+        on_next: Callable[[Any], None] = self._on_next
+        if isinstance(stream, Stream) and stream._source and isinstance(sink := stream._stage(), ResultSink):
+            # A sink would hide the requests before it from the parent's cost and limits.
+            watched = Stream(partial(_BeforeSink, downstream, self._on_next), stream._source)
+            stream, on_next = Stream(lambda: sink, watched), self._values.append
+        try:
+            # A gentle stop lets running tools finish, and so their requests too.
+            await forward(owner, stream, on_next, downstream, takes_gentle_stops=False)
+        except RxllmError:  # a sink may refuse an answer that is not whole
+            if not self._is_waiting():
+                raise
+        if self._is_waiting():
             return ToolWaiting(self._call, "sub-agent")
-        if not isinstance(last, Event):  # it ended in a sink
+        last = self._values[-1] if self._values else self._last
+        if self._values or not isinstance(last, Event):
             return result_of_value(self._call, last)
         answer = self._tracker.finish(error=TRUNCATED).message
         if self._has_waiting_call and not isinstance(last, LoopEnd):  # only a loop can be resumed
@@ -64,6 +77,9 @@ class SubAgent:
         if self._tracker.in_step or self._tracker.outcome:
             self._tracker.finish("cancelled")
         self._closed = True
+
+    def _is_waiting(self) -> bool:
+        return isinstance(self._last, LoopEnd) and self._last.reason == "waiting"
 
     def _on_next(self, item: Any) -> None:
         if type(item) is Labelled:  # the last one, as JSON, would show the model that lane's whole prompt
@@ -78,6 +94,20 @@ class SubAgent:
         if self._parent.journal and not self._parent.is_logging:
             _note_essentials(self._parent.journal, event)
         self._emit(ToolEvent(self._call.id, event))
+
+
+class _BeforeSink(Stage[Any, Any]):
+    """Shows a sub-agent's events to its parent, and tells its source what the parent says."""
+
+    def __init__(self, downstream: Downstream, watch: Callable[[Any], None]) -> None:
+        self._downstream, self._watch = downstream, watch
+
+    def start(self) -> None:
+        self.connect(self.branch(self._downstream._replace(notify=self.flow.downstream.notify)))
+
+    def on_next(self, item: Any) -> None:
+        self._watch(item)
+        self.emit(item)
 
 
 def _note_essentials(journal: Journal, event: Event) -> None:
