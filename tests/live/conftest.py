@@ -11,8 +11,6 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support.shared import SHARED
-
 HERE = Path(__file__).parent
 LIVE = Path(os.environ.get("RXLLM_LIVE_DIR") or HERE.parents[1] / ".cache/live").resolve()
 
@@ -68,7 +66,7 @@ def llama_url(tmp_path_factory):
     command = [
         program("llama", "llama-server"),
         *("--model", required(LIVE / "smol.gguf")),
-        *("--chat-template-file", required(SHARED / "local-model/tools.jinja")),
+        *("--chat-template-file", str(HERE / "tools.jinja")),
         *f"--alias smol --host 127.0.0.1 --port {port} --offline --no-ui".split(),
         *("--ctx-size", "2048", "--parallel", "1", "--threads", "1", "--cache-ram", "0"),
         *("--reasoning", "off", "--reasoning-budget", "12"),

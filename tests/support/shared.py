@@ -1,4 +1,4 @@
-"""The recordings beside the checkout, which are read in place."""
+"""Cases that are files. The corpus of real recordings is outside the repository: see CONTRIBUTING.md."""
 
 import json
 import os
@@ -7,14 +7,17 @@ from pathlib import Path
 import pytest
 
 SHARED = Path(os.environ.get("RXLLM_SHARED") or Path(__file__).parents[3] / "shared")
+NO_CORPUS = "no corpus of recordings in $RXLLM_SHARED: see CONTRIBUTING.md"
+
+
+def cases(folder, pattern):
+    """Parameters for a test: the paths in the folder that match."""
+    return [pytest.param(path, id=f"{path.parent.name}/{path.stem}") for path in sorted(folder.glob(pattern))]
 
 
 def files(pattern):
-    """Parameters for a test: the matching paths, or one skip that gives the reason."""
-    found = [
-        pytest.param(path, id=f"{path.parent.name}/{path.stem}") for path in sorted(SHARED.glob(pattern))
-    ]
-    return found or [pytest.param(None, marks=pytest.mark.skip(reason=f"no ../shared/{pattern} here"))]
+    """Parameters for a test: the corpus files that match, or one skip that gives the reason."""
+    return cases(SHARED, pattern) or [pytest.param(None, marks=pytest.mark.skip(reason=NO_CORPUS))]
 
 
 def load(path):

@@ -20,7 +20,7 @@ from rxllm import (
 )
 from rxllm.wires.anthropic.request import encode
 from rxllm.wires.request import OutputSchema, Request
-from tests.support.shared import SHARED, load
+from tests.support.shared import NO_CORPUS, SHARED, load
 from tests.support.streams import decoding, result
 from tests.wires.sdk_types import conforming
 
@@ -236,7 +236,7 @@ def test_an_unknown_flag_is_misuse():
         encoded(dialect={"thinkng": "budget"})
 
 
-@pytest.mark.skipif(not (SHARED / "corpus").exists(), reason="no ../shared/corpus here")
+@pytest.mark.skipif(not (SHARED / "corpus").exists(), reason=NO_CORPUS)
 def test_recorded_answers_go_back_as_the_provider_accepted_them():
     def bound(message):
         blocks = message["content"] if isinstance(message["content"], list) else []

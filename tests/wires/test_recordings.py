@@ -1,12 +1,15 @@
 """Every recording and quirk, through `sources.chat`, however its bytes are split."""
 
+from pathlib import Path
+
 import pytest
 
 from rxllm import ProviderPart, event_from_json, event_to_json, sources
 from tests.support.server import Answer, Server
-from tests.support.shared import files, load
+from tests.support.shared import cases, files, load
 from tests.support.streams import collect, model_answering, split, untimed
 
+QUIRKS = cases(Path(__file__).with_name("quirks"), "*/*.json")
 USAGE_FIELDS = ("input", "output", "cache_read", "cache_write", "reasoning")
 
 
@@ -16,9 +19,7 @@ def server():
         yield running
 
 
-@pytest.mark.parametrize(
-    "path", [*files("corpus/*/*--*.json"), *files("quirks/*/*.json"), *files("faults/quirks/*/*.json")]
-)
+@pytest.mark.parametrize("path", [*files("corpus/*/*--*.json"), *QUIRKS])
 def test_recording(path, server):
     case, body = load(path)
     status, wire = case["status"] or 200, case["wire"]
@@ -34,6 +35,11 @@ def test_recording(path, server):
     for size in (1, 7, 1000) if len(body) < 20_000 else (61, 4099):
         model = model_answering(split(body, size), wire, status, headers)
         assert untimed(collect(sources.chat(model, "Hello.", max_retries=0))) == events
+
+
+def test_each_quirk_has_a_description_and_a_body():
+    described = {case.values[0].with_suffix(".body") for case in QUIRKS}
+    assert described == set(Path(__file__).parent.glob("quirks/*/*.body")) != set()
 
 
 def check_error(end, expected):

@@ -26,7 +26,7 @@ from rxllm import (
 )
 from rxllm.catalog.fitting import prepare
 from rxllm.protocol.reasoning import LEVELS
-from tests.support.shared import SHARED
+from tests.support.shared import NO_CORPUS, SHARED
 from tests.support.streams import model_answering, result
 from tests.wires import refusals_of_schemas, refusals_of_settings  # noqa: F401 (they add their rules)
 from tests.wires.refusals import refusals
@@ -202,7 +202,7 @@ def test_requests_that_providers_accepted_break_no_rule():
         path: case for path, case in cases.items() if case.get("request") and path.parent.name != "errors"
     }
     if not accepted:
-        pytest.skip("no ../shared/corpus here")
+        pytest.skip(NO_CORPUS)
     broken = {
         f"{path.parent.name}/{path.stem}": refusals(
             Sent(case["wire"], case["provider"], case["model"], case["request"])
