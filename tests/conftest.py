@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from rxllm import default_models, wires
+from rxllm.pipelines.specs import registry
 from tests.support.server import Server
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -38,6 +40,25 @@ def no_real_credentials(monkeypatch):
     for name in list(os.environ):
         if _REAL_SETTING.search(name.upper()) and name not in _NO_SIGN_IN:
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def own_registries():
+    """What a test or an example registers is forgotten afterwards, so that the tests pass in any order."""
+    registries = [
+        *registry.FUNCTIONS.values(),
+        registry.TOOLS,
+        registry.LISTENERS,
+        wires._wires,
+        default_models.providers,
+        default_models.models,
+        default_models.credentials,
+    ]
+    before = [dict(each) for each in registries]
+    yield
+    for each, entries in zip(registries, before, strict=True):
+        each.clear()
+        each.update(entries)
 
 
 @pytest.fixture

@@ -25,12 +25,6 @@ def echo():
     return fake(lambda sent: f"You said: {sent[-1].text}")
 
 
-@pytest.fixture(autouse=True)
-def own_registry(monkeypatch):
-    for role in ("operator", "sink"):
-        monkeypatch.setitem(registry.FUNCTIONS, role, dict(registry.FUNCTIONS[role]))
-
-
 def test_it_works_inside_pipe_again_and_again():
     pipeline = Pipeline(cost(Rates(input=1, output=2)), result())
     for _ in range(2):

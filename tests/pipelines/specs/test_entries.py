@@ -29,8 +29,6 @@ def add(a: int, b: int) -> int:
 @pytest.fixture(autouse=True)
 def tools():
     registry.register_tool(add)
-    yield
-    del registry.TOOLS["add"]
 
 
 def load(spec):

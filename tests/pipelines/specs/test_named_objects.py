@@ -9,19 +9,8 @@ from reactivex import operators as rx
 from rxllm import MisuseError, SpecError, TextEventTarget, sinks
 from rxllm import operators as ops
 from rxllm.pipelines import Pipeline, register_listener, register_operator
-from rxllm.pipelines.specs.registry import LISTENERS
-from rxllm.runtime.naming import FUNCTIONS
 
 SOURCE = "source: {chat: {model: {fake: [[{reasoning: Hm.}, One two.]]}, input: Hi}}\n"
-
-
-@pytest.fixture(autouse=True)
-def registries():
-    before = [(known, dict(known)) for known in (LISTENERS, FUNCTIONS["operator"])]
-    yield
-    for known, entries in before:
-        known.clear()
-        known.update(entries)
 
 
 def test_named_listeners_are_called_dumped_and_drawn():
