@@ -4,6 +4,7 @@ from contextlib import suppress
 from itertools import count
 
 import pytest
+from msgspec import structs
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
@@ -94,6 +95,14 @@ async def test_spans_nest_from_the_caller_down_to_a_tools_own(recorder, blocking
     assert recorder.tree() == [
         {"caller": [loop_of("invoke_agent planner", {"execute_tool delegate": [middle]})]}
     ]
+
+
+def test_a_tools_span_holds_its_sub_agent_even_if_its_duration_falls_short(recorder):
+    def shortened(event):
+        return structs.replace(event, duration=0) if event.type == "tool.end" else event
+
+    collect(nested(tool(lambda: "Rows.", name="query")).pipe(rx.map(shortened), recorder.trace()))
+    assert len(recorder.tree()) == 1
 
 
 def test_a_request_has_its_facts_and_events_pass_unchanged(recorder):

@@ -141,6 +141,7 @@ class _Run(_Operation):
         self._tools: dict[str, _Tool] = {}
         self._inner: dict[str, _Run] = {}  # by lane
         self._last_event_at = began
+        self._last_child_end = began
 
     def within(self, lanes: tuple[str, ...]) -> "_Run":
         if not lanes:
@@ -209,6 +210,7 @@ class _Run(_Operation):
         if end.error:
             request.set_error(end.error.kind, end.error.message)
         request.end(ended)
+        self._last_child_end = max(self._last_child_end, ended)
         if not start.cached:
             self.tracing.telemetry.record_response(end, labels)
 
@@ -223,6 +225,10 @@ class _Run(_Operation):
             tool.span.set_attribute(conventions.TOOL_ARGUMENTS, dumps(call.arguments).decode())
         if self.tracing.records_content and result:
             tool.span.set_attribute(conventions.TOOL_RESULT, result.content)
+        ended = tool.ended_at or now
         if sub_agent := self._inner.pop(call_id, None):
-            sub_agent.end(tool.ended_at or now)
-        tool.end(tool.ended_at or now)
+            # A tool's end is worked out from its duration, which can put it before its sub-agent's last span.
+            ended = max(ended, sub_agent._last_child_end)
+            sub_agent.end(ended)
+        tool.end(ended)
+        self._last_child_end = max(self._last_child_end, ended)
