@@ -86,6 +86,8 @@ async def test_stalls_end_the_step_and_the_connection(server, client, wire):
 
 
 async def test_a_stall_before_any_output(server, client, wire):
+    if client:  # httpx leaks a socket if it is cancelled while it connects, so it connects first
+        await client.post(server.answer(b"").url)
     server.answer(Answer(cut_bodies(wire)[1], then="stall"))
     source = sources.chat(server.model(wire), "Hi", client=client, timeouts=Timeouts(first_output=0.03))
     end = await source.pipe(ops.check_protocol(), sinks.result())
