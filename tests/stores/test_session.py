@@ -155,6 +155,7 @@ from reactivex import operators as rx
 from rxllm import Session
 from tests.stores.test_session import crash_agent
 from tests.support.stores import open_store
+import docstring_parser, jsonschema_rs, rxllm.wires.mixed_input  # once here, not in every child
 
 def run(address, effects, at):
     passed = count()
