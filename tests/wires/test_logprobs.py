@@ -14,7 +14,7 @@ from rxllm.protocol.step_tracker import StepTracker
 from rxllm.wires import Request, get_wire
 from tests.operators.text_streams import through
 from tests.support.bodies import DONE, chunk, sse
-from tests.support.shared import SHARED, load
+from tests.support.shared import NO_CORPUS, SHARED, load
 from tests.support.streams import collect, decoding, model_answering, of_type
 
 HIGH = Logprob("High", -0.5, (Logprob("High", -0.5), Logprob("Low", -1.5)))
@@ -180,7 +180,7 @@ def test_they_survive_saving_even_if_json_has_no_such_number(value):
 def test_a_real_recording():
     path = SHARED / "corpus/openai-chat/openai--1-mini-stop-top-two-4588.json"
     if not path.exists():
-        pytest.skip("the corpus is absent")
+        pytest.skip(NO_CORPUS)
     assert tokens_in(load(path)[1])[1] == (Logprob("42", 0, (Logprob("42", 0), Logprob("43", -22))),)
 
 
