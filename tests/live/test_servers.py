@@ -1,5 +1,7 @@
 """Each wire against a real server. These test the wire, not the model, which is tiny."""
 
+from dataclasses import replace
+
 import pytest
 
 from rxllm import Message, Model, TextEventTarget, ToolResult, pipelines, sinks, sources
@@ -114,7 +116,10 @@ def test_a_loop_compacts_after_a_real_overflow(llama_url):
     model = Model(provider="llamacpp", id="smol", base_url=llama_url, context_window=2048)
     turn = [Message.user("Remember this number: " + "1234567890" * 20), Message.assistant("I will.")]
     history = [*turn * 10, Message.user("What is the capital of France?")]
-    events = collect(pipelines.loop(model, history, compact=True, **GREEDY))
+    # Left alone, this model can ramble until the window is full, and a summary that was cut is not used.
+    one_sentence = {"temperature": 0, "grammar": 'root ::= [A-Za-z ]{20,60} "."'}
+    brief = pipelines.Compaction(model=replace(model, provider_options=one_sentence))
+    events = collect(pipelines.loop(model, history, compact=brief, **GREEDY))
     first, *summaries, last = of_type(events, "step.end")
     assert (first.error.kind, first.error.status) == ("context-overflow", 400)
     assert {end.purpose for end in summaries} == {"compaction"}
