@@ -8,6 +8,7 @@ from typing import Unpack, get_args, get_origin, is_typeddict
 import docstring_parser
 import pytest
 
+from rxllm.catalog.options import ChatOptions
 from tests.support.examples import public_objects, python_blocks, run_examples
 
 OBJECTS = public_objects()
@@ -42,7 +43,7 @@ def descriptions(docstring):
 
 def parameters(value):
     if is_typeddict(value):
-        return dict.fromkeys(value.__annotations__)
+        return dict.fromkeys(value.__annotations__.keys() - ChatOptions.__annotations__.keys())
     if inspect.isclass(value) and not hasattr(value, "__struct_fields__"):
         if not is_ours(value.__init__):
             return {}

@@ -1,6 +1,7 @@
 """Ready compositions."""
 
 from rxllm.operators.decoding import decode
+from rxllm.pipelines.agent.changes import StepChanges
 from rxllm.pipelines.agent.compaction import Compaction
 from rxllm.pipelines.agent.conditions import LoopState, cost_limit, step_limit, tool_called
 from rxllm.pipelines.agent.loop import loop
@@ -16,6 +17,7 @@ __all__ = [
     "Compaction",
     "LoopState",
     "Pipeline",
+    "StepChanges",
     "aiostream_pipe",
     "batch",
     "complete",

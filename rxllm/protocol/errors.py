@@ -25,24 +25,68 @@ ErrorKind = Literal[
 
 
 class ErrorInfo(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """Why a step failed.
+
+    Args:
+        kind: "auth", "rate-limit", "overloaded", "context-overflow", "invalid-request", "not-found",
+            "network", "timeout", "truncated-stream", "invalid-response" or "provider-error".
+        message: What went wrong, for a person to read.
+        retryable: Whether the same request may succeed later.
+        retry_after: The seconds that the provider asked us to wait.
+        status: The HTTP status.
+        request_id: The provider's id for the request.
+        code: The provider's own name for the error.
+
+    Example:
+        ```python
+        from rxllm import ErrorInfo, sinks, sources
+
+        end = await sources.chat(sources.fake(ErrorInfo("auth", "Bad key.")), "Hi").pipe(sinks.result())
+        assert end.error and end.error.kind == "auth"
+        ```
+    """
+
     kind: ErrorKind
     message: str
     retryable: bool = False
-    retry_after: float | None = None  # seconds
-    status: int | None = None  # HTTP
+    retry_after: float | None = None
+    status: int | None = None
     request_id: str | None = None
-    code: str | None = None  # the provider's own
+    code: str | None = None
 
 
 TRUNCATED = ErrorInfo("truncated-stream", "The stream ended before the provider finished.", retryable=True)
 
 
 class RxllmError(Exception):
-    """The base of all of our exceptions."""
+    """The base of all of rxllm's exceptions.
+
+    Example:
+        ```python
+        from rxllm import MisuseError, RxllmError, StreamError
+
+        assert issubclass(StreamError, RxllmError) and issubclass(MisuseError, RxllmError)
+        ```
+    """
 
 
 class StreamError(RxllmError):
-    """A step failed. `partial` is the message as far as it had arrived."""
+    """A step failed, and the sink or operator has no `step.end` to report that in.
+
+    Args:
+        error: Why it failed. Its `kind` is also this exception's `kind`.
+        partial: The message as far as it had arrived.
+
+    Example:
+        ```python
+        from rxllm import ErrorInfo, StreamError, pipelines, sources
+
+        try:
+            await pipelines.complete(sources.fake(["At", ErrorInfo("network", "Cut.")]), "Tide?")
+        except StreamError as error:
+            assert error.kind == "network" and error.partial and error.partial.text == "At"
+        ```
+    """
 
     def __init__(self, error: ErrorInfo, partial: "Message | None" = None) -> None:
         super().__init__(error, partial)
@@ -55,11 +99,35 @@ class StreamError(RxllmError):
 
 
 class MisuseError(RxllmError, ValueError):
-    """The program asked for something that cannot work."""
+    """The program asked for something that cannot work. The message says what to change.
+
+    Example:
+        ```python
+        from rxllm import MisuseError, Timeouts
+
+        try:
+            Timeouts(total=-1)
+        except MisuseError as error:
+            print(error)
+        ```
+    """
 
 
 class ProtocolError(RxllmError):
-    """A stream broke the event grammar."""
+    """A stream broke the event grammar. `ops.check_protocol` raises it.
+
+    Example:
+        ```python
+        import reactivex
+
+        from rxllm import ProtocolError, TextDelta, operators, sinks
+
+        try:
+            await reactivex.of(TextDelta(0, "Hi")).pipe(operators.check_protocol(), sinks.result())
+        except ProtocolError as error:
+            print(error)
+        ```
+    """
 
 
 def unknown_name(what: str, name: object, known: Iterable[str]) -> MisuseError:
@@ -73,6 +141,7 @@ def unknown_name(what: str, name: object, known: Iterable[str]) -> MisuseError:
 
 
 def missing_extra(feature: str, extra: str) -> ImportError:
+    """The error for a feature whose optional dependencies are not installed."""
     return ImportError(f'{feature} needs the "{extra}" extra. In a clone of rxllm: pip install ".[{extra}]"')
 
 
@@ -93,6 +162,7 @@ def transport_failure(error: BaseException) -> ErrorInfo | None:
     libraries = {each.__module__.partition(".")[0] for each in classes}
     if not isinstance(error, OSError | EOFError) and not libraries & _NETWORK_LIBRARIES:
         return None
+    # Classes are matched by name, so that no network library has to be imported.
     names = " ".join(each.__name__ for each in classes)
     origin = _origin(error)
     message = " ".join([*getattr(error, "__notes__", ()), _described(error)])
@@ -115,7 +185,7 @@ def _described(error: BaseException) -> str:
 
 
 def _origin(error: BaseException) -> BaseException:
-    """The system's error beneath a library's, whose own text is often empty. Failing that, `error` itself."""
+    """The `OSError` that caused a library's error, whose own text is often empty. If none did, `error`."""
     cause: BaseException | None = error
     origin = error
     for _ in range(_MOST_CAUSES):

@@ -1,4 +1,4 @@
-"""How much a server may send before we refuse it."""
+"""How much a server may send, and how long it may take."""
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -9,7 +9,21 @@ MIB = 1024 * 1024
 
 
 class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Input past one of these fails the step as `invalid-response`. An error body is cut instead."""
+    """How much a server may send. A response past a limit fails the step as `invalid-response`.
+
+    Args:
+        event_bytes: The size of one event.
+        response_bytes: The size of the whole response.
+        json_depth: How deeply JSON may nest.
+        error_body_bytes: How much of an error's body is read. The rest is dropped.
+
+    Example:
+        ```python
+        from rxllm import Limits, pipelines, sources
+
+        await pipelines.complete(sources.fake("Noon."), "Tide?", limits=Limits(response_bytes=1_000_000))
+        ```
+    """
 
     event_bytes: int = 64 * MIB  # real image events reach 3 MB
     response_bytes: int = 256 * MIB
@@ -33,6 +47,19 @@ class Timeouts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Seconds that one request of `sources.chat` may take. `None` is no limit.
 
     The defaults leave room for a model that thinks in silence for minutes.
+
+    Args:
+        connect: To make the connection.
+        first_output: Until the first text, reasoning or tool call.
+        silence: With no sign of life, once output has begun.
+        total: For the whole request.
+
+    Example:
+        ```python
+        from rxllm import Timeouts, pipelines, sources
+
+        await pipelines.complete(sources.fake("Noon."), "Tide?", timeouts=Timeouts(first_output=20))
+        ```
     """
 
     connect: float = 30

@@ -16,7 +16,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 Status = Literal["completed", "incomplete", "cancelled", "failed"]
 
 
-# What a call waits for. The last two are what a crash leaves: a tool that had not begun, and one that had.
+# What a call waits for. After a crash, it is "start" if the tool had not begun, and "recovery" if it had.
 WaitReason = Literal["approval", "answer", "sub-agent", "start", "recovery"]
 
 
@@ -60,7 +60,7 @@ class Message(Struct, Showable, frozen=True, dict=True, omit_defaults=True, repr
         ```python
         from rxllm import Message, sinks, sources
 
-        question = Message("user", "When is high tide?", name="pilot")
+        question = Message.user("When is high tide?", name="pilot")
         answer = await sources.chat(sources.fake("At noon."), question).pipe(sinks.final_message())
         assert (answer.role, answer.text, answer.status) == ("assistant", "At noon.", "completed")
         ```
@@ -133,11 +133,12 @@ class Message(Struct, Showable, frozen=True, dict=True, omit_defaults=True, repr
         )
 
     @classmethod
-    def user(cls, *content: str | Text | Image | File) -> "Message":
+    def user(cls, *content: str | Text | Image | File, name: str | None = None) -> "Message":
         """Makes a user's message.
 
         Args:
             *content: Its text, images and files, in order.
+            name: The speaker, where several users take part.
 
         Example:
             ```python
@@ -146,7 +147,7 @@ class Message(Struct, Showable, frozen=True, dict=True, omit_defaults=True, repr
             message = Message.user("What is this?", Image(url="https://example.com/harbour.png"))
             ```
         """
-        return cls("user", _parts(content))
+        return cls("user", _parts(content), name=name)
 
     @classmethod
     def assistant(cls, *content: str | Part) -> "Message":

@@ -1,7 +1,7 @@
 """A conversation: the only input that a wire accepts."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, overload
+from typing import TYPE_CHECKING, Any, Protocol, overload
 
 import msgspec
 from msgspec import Struct
@@ -36,6 +36,10 @@ class Transcript(Struct, Showable, frozen=True):
     """
 
     messages: tuple[Message, ...] = ()
+
+    if TYPE_CHECKING:  # `__post_init__` converts the argument
+
+        def __init__(self, messages: "Input" = ()) -> None: ...
 
     def __post_init__(self) -> None:
         if type(self.messages) is not tuple or set(map(type, self.messages)) - {Message}:

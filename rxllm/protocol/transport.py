@@ -16,9 +16,27 @@ Receive = Callable[[bytes], bool]  # takes the next bytes of a body, and returns
 
 @dataclass(frozen=True, slots=True)
 class Post:
-    """An HTTP request, which is a POST unless it reads a background response.
+    """The HTTP request that a transport is given.
 
-    The names of `headers` are in lower case.
+    Args:
+        url: The whole URL.
+        headers: Their names are in lower case. They hold the model's credential.
+        body: The JSON.
+        wire: The name of the API format.
+        method: "POST", unless the request reads a background response.
+
+    Example:
+        ```python
+        from rxllm import Model, sinks, sources
+        from rxllm.transport import Post, Reply
+
+        async def unplugged(post: Post) -> Reply:
+            raise OSError(f"Cannot send {len(post.body)} bytes.")
+
+        model = Model(id="local", wire="openai-chat", transport=unplugged)
+        end = await sources.chat(model, "Hi", max_retries=0).pipe(sinks.result())
+        assert end.status == "failed"
+        ```
     """
 
     url: str = field(repr=False)
@@ -30,29 +48,85 @@ class Post:
 
 class _Response(Protocol):
     @property
-    def status(self) -> int: ...
+    def status(self) -> int:
+        """The HTTP status."""
 
     @property
     def headers(self) -> Mapping[str, str]:
-        """Can be read by lower-case names."""
+        """The HTTP headers, which are looked up by lower-case names."""
 
     async def close(self, outcome: StepEnd | None) -> None:
-        """Called once. `outcome` is how the step ended, or `None` if its reader left before that."""
+        """Ends the request. It is called once.
+
+        Args:
+            outcome: How the step ended, or `None` if its reader left before that.
+        """
 
 
 class PushingReply(_Response, Protocol):
-    """An open response that hands its body over as it arrives."""
+    """An open response that hands its body over as it arrives, which saves waking a task for each event.
+
+    Example:
+        ```python
+        from rxllm import Model, pipelines
+        from rxllm.transport import Post, PushingReply
+
+        class Canned:
+            status, headers = 200, {"content-type": "text/event-stream"}
+            body = b'data: {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}\\n\\n'
+
+            async def push(self, receive) -> bool:
+                piece, self.body = self.body, b""
+                return receive(piece) if piece else True
+
+            async def close(self, outcome: object) -> None:
+                pass
+
+        async def transport(post: Post) -> PushingReply:
+            return Canned()
+
+        model = Model(id="local", wire="openai-chat", transport=transport)
+        assert (await pipelines.complete(model, "Hello.")).text == "Hi"
+        ```
+    """
 
     async def push(self, receive: Receive) -> bool:
         """Calls `receive` with each piece of the body, on the event loop's thread.
 
         Returns True at the end of the body. Returns False, paused, as soon as `receive` has returned False;
         calling it again resumes. If the body breaks off, it raises after the last bytes that arrived.
+
+        Args:
+            receive: Takes the next bytes, and returns whether it wants more now.
         """
 
 
 class Reply(_Response, Protocol):
-    """An open response that is asked for its body. It is simpler to write, and costs more for each event."""
+    """An open response whose body is read piece by piece. It is simpler to write than a `PushingReply`.
+
+    Example:
+        ```python
+        from rxllm import Model, pipelines
+        from rxllm.transport import Post, Reply
+
+        class Canned:
+            status, headers = 200, {"content-type": "text/event-stream"}
+            body = b'data: {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}\\n\\n'
+
+            async def read(self) -> bytes:
+                piece, self.body = self.body, b""
+                return piece
+
+            async def close(self, outcome: object) -> None:
+                pass
+
+        async def transport(post: Post) -> Reply:
+            return Canned()
+
+        model = Model(id="local", wire="openai-chat", transport=transport)
+        assert (await pipelines.complete(model, "Hello.")).text == "Hi"
+        ```
+    """
 
     def read(self) -> Awaitable[bytes]:
         """The next bytes of the body, or none at its end."""

@@ -69,7 +69,11 @@ class Usage(Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_default
     requests: "tuple[Usage, ...]" = ()
 
     def updated(self, later: "Usage") -> "Usage":
-        """A later report that leaves a count out, or gives 0 for it, does not erase it."""
+        """Merges in a later report of the same request.
+
+        Args:
+            later: Its counts replace these, except where it leaves one out or gives 0.
+        """
         pairs = zip(astuple(self), astuple(later), strict=True)
         return Usage(*[new if new or old is None else old for old, new in pairs])
 
@@ -210,7 +214,11 @@ class Rates(
                 )
 
     def cost(self, usage: Usage) -> Cost:
-        """Prices all of `usage`, its advisors' share too, at these rates."""
+        """Prices a request at these rates.
+
+        Args:
+            usage: What it used. The share of its advisors is priced at these rates too.
+        """
         rates: Any = self._for_request(usage) if self.tiers else self  # every price is a Decimal by now
         read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
         read_rate = rates.input if rates.cache_read is None else rates.cache_read
@@ -234,8 +242,10 @@ class Rates(
                 _extra(usage.file_searches, rates.file_search),
             ]
             unpriced = unpriced or None in extras
-            heard, cached, spoken, drawn, web, files = (extra or _ZERO for extra in extras)
-            input, cache_read, output = input + heard, cache_read + cached, output + spoken + drawn
+            audio_in, audio_cached, audio_out, images_out, web, files = (extra or _ZERO for extra in extras)
+            input += audio_in
+            cache_read += audio_cached
+            output += audio_out + images_out
             fees += web + files
         return Cost(
             total=(input + output + cache_read + cache_write) / _MILLION + fees,
@@ -292,7 +302,7 @@ def _has_media_or_searches(usage: Usage) -> bool:
 
 
 def _extra(count: int | None, rate: Decimal | None, already_paid: Decimal = _ZERO) -> Decimal | None:
-    """`None` if something was used that has no rate."""
+    """What `count` units cost beyond what is already paid for them. `None` if they have no rate."""
     if not count:
         return _ZERO
     return None if rate is None else count * (rate - already_paid)

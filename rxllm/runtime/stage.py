@@ -34,6 +34,12 @@ class Staged(Generic[Out]):
         self._stage, self._source = stage, source
 
     def attach(self, receiver: Receiver[Out], flow: Flow) -> "Stage[Any, Out]":
+        """Starts one subscription, without the wrappers that `subscribe` adds. Stages use it.
+
+        Args:
+            receiver: The next stage, or any observer.
+            flow: Carries the event loop, pauses and stops.
+        """
         stage = self._stage()
         stage.source = self._source
         stage.open(receiver, flow)
@@ -41,6 +47,26 @@ class Staged(Generic[Out]):
 
 
 class Stage(Generic[In, Out]):
+    """The base of an operator of your own. `operator` makes one instance for each subscription.
+
+    Keep state on `self`, override `on_next`, and call `self.emit` for each item to pass on.
+
+    Example:
+        ```python
+        from rxllm import Stage, operator, sources
+        from rxllm import operators as ops
+
+        class Counting(Stage[str, int]):
+            characters = 0
+
+            def on_next(self, text: str) -> None:
+                self.characters += len(text)
+                self.emit(self.characters)
+
+        assert await sources.chat(sources.fake("At noon."), "Hi").pipe(ops.text(), operator(Counting)) == 8
+        ```
+    """
+
     source: Staged[In] | None = None
     flow: Flow
     emit: Callable[[Out], None]
@@ -53,15 +79,32 @@ class Stage(Generic[In, Out]):
         self.connect()
 
     def on_next(self, item: In, /) -> None:
+        """Override to handle an item. By default, it is passed on.
+
+        Args:
+            item: What the source emitted.
+        """
         self.emit(item)  # type: ignore[arg-type]
 
     def on_completed(self) -> None:
+        """Override to emit what is still held when the source ends, and then call `complete`."""
         self.complete()
 
     def on_error(self, error: Exception, /) -> None:
+        """Override to handle the source's exception. By default, it is passed on.
+
+        Args:
+            error: The exception.
+        """
         self.fail(error)
 
     def open(self, receiver: Receiver[Out], flow: Flow) -> None:
+        """Begins the subscription, and calls `start`. The stream calls this.
+
+        Args:
+            receiver: The next stage, or any observer.
+            flow: Carries the event loop, pauses and stops.
+        """
         self.__receiver: Receiver[Out] | None = receiver
         self.__cleanups: list[Callable[[], object]] = []
         self.emit, self.flow = receiver.on_next, flow
@@ -79,28 +122,49 @@ class Stage(Generic[In, Out]):
         self.__delta_input = on_delta
 
     def connect(self, flow: Flow | None = None) -> None:
-        """Subscribes to `source`. Upstream binds `self.on_next` now, so rebind it before."""
+        """Subscribes to `source`. Replacing `self.on_next` after this has no effect.
+
+        Args:
+            flow: The result of `branch`. By default, this stage's own flow.
+        """
         if self.source is not None and not self.closed:
             self.on_close(self.source.attach(self, flow or self.flow).dispose)
 
     def branch(self, downstream: Downstream | None = None) -> Flow:
-        """A flow to `connect` with, for a stage that may stop its source or has something to tell it."""
+        """Makes a flow to `connect` with. A stop that is requested on it reaches only what is upstream.
+
+        Args:
+            downstream: What to tell the source about its request. By default, what this stage was told.
+        """
         branch = self.flow.branch(downstream)
         self.on_close(branch.detach)
         return branch
 
     def on_stop(self, handler: Callable[[], None]) -> None:
-        """Calls `handler` for each stop requested from now on. Read `flow.stop` for an earlier one."""
+        """Listens for stops that are requested from now on. `flow.stop` has an earlier one.
+
+        Args:
+            handler: Called for each.
+        """
         guarded = partial(self.guarded, handler)
         self.flow.stop_handlers.append(guarded)
         self.on_close(partial(self.flow.stop_handlers.remove, guarded))
 
     def later(self, seconds: float, action: Callable[[], object]) -> Cancel:
-        """A timer. Cancel it in `on_close`."""
+        """Starts a timer, and returns a function that cancels it. Give that function to `on_close`.
+
+        Args:
+            seconds: How long to wait.
+            action: What to call then.
+        """
         return self.flow.later(seconds, partial(self.guarded, action))
 
     def guarded(self, action: Callable[[], object]) -> None:
-        """Runs code that no source called, so that an exception in it still reaches `on_error`."""
+        """Runs code from a timer or a callback, so that an exception in it fails the stream.
+
+        Args:
+            action: The code. It is skipped if the stage has closed.
+        """
         if self.closed:
             return
         try:
@@ -111,20 +175,32 @@ class Stage(Generic[In, Out]):
             self.fail(error)
 
     def on_close(self, cleanup: Callable[[], object]) -> None:
+        """Registers a clean-up for when the stage completes, fails or is disposed.
+
+        Args:
+            cleanup: What to call. It is called at once if the stage has closed.
+        """
         if self.closed:
             cleanup()
         else:
             self.__cleanups.append(cleanup)
 
     def complete(self) -> None:
+        """Ends the stream, and unsubscribes from the source."""
         if receiver := self.__close():
             receiver.on_completed()
 
     def fail(self, error: Exception) -> None:
+        """Ends the stream with an exception, and unsubscribes from the source.
+
+        Args:
+            error: The exception.
+        """
         if receiver := self.__close():
             receiver.on_error(error)
 
     def dispose(self) -> None:
+        """Unsubscribes from the source, and tells the receiver nothing."""
         self.__close()
 
     def __close(self) -> Receiver[Out] | None:

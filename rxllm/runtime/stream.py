@@ -13,6 +13,7 @@ from reactivex import Observable, abc
 from reactivex.internal import SequenceContainsNoElementsError
 
 from rxllm.protocol.errors import MisuseError
+from rxllm.protocol.events import Event, LoopEnd
 from rxllm.runtime.flow import INTERRUPTED, Flow
 from rxllm.runtime.loops import call_soon
 from rxllm.runtime.naming import is_uncalled
@@ -27,6 +28,25 @@ Out = TypeVar("Out")
 
 
 class Stream(Staged[Out], Observable[Out]):
+    """An RxPY `Observable` that can also be awaited, run and iterated. Sources and operators return one.
+
+    `await` and `run()` give its last value. `for` and `async for` give every value. Each of them subscribes,
+    and so makes the request anew.
+
+    Args:
+        stage: Makes the `Stage` for each subscription.
+        source: What that stage subscribes to.
+
+    Example:
+        ```python
+        from rxllm import operators as ops
+        from rxllm import sources
+
+        words = sources.chat(sources.fake("At noon."), "Tide?").pipe(ops.text())
+        assert [word async for word in words] == ["At", " noon."]
+        ```
+    """
+
     def __init__(
         self, stage: Callable[[], Stage[Any, Out]], source: Observable[Any] | Staged[Any] | None = None
     ) -> None:
@@ -44,7 +64,13 @@ class Stream(Staged[Out], Observable[Out]):
         return _LastValue(self).wait().__await__()
 
     def run(self, scheduler: abc.SchedulerBase | None = None) -> Out:
-        """Blocks until the stream ends. Ctrl-C stops it, and puts its value in the interrupt's `partial`."""
+        """Blocks until the stream ends, and returns its last value.
+
+        Ctrl-C stops the stream, and puts that value in the `KeyboardInterrupt`'s `partial`.
+
+        Args:
+            scheduler: An RxPY scheduler, as for `subscribe`.
+        """
         return _LastValue(self).block(scheduler)
 
     def __iter__(self) -> Iterator[Out]:
@@ -78,6 +104,15 @@ class Deferred(Stream[Out]):
         return stoppable(self._build(flow)).attach(receiver, flow)
 
 
+class LoopStream(Stream[Event]):
+    """The stream of `pipelines.loop`. Type checkers know that its last value is a `LoopEnd`."""
+
+    if TYPE_CHECKING:
+
+        def __await__(self) -> Generator[Any, None, LoopEnd]: ...
+        def run(self, scheduler: abc.SchedulerBase | None = None) -> LoopEnd: ...
+
+
 def as_stream(source: Observable[Out]) -> Stream[Out]:
     return source if isinstance(source, Stream) else Deferred(lambda _: source)
 
@@ -86,7 +121,23 @@ Operator = Callable[[Observable[In]], Stream[Out]]
 
 
 def operator(stage: Callable[[], Stage[In, Out]]) -> Operator[In, Out]:
-    """The pipeable form of a stage."""
+    """Makes an operator for `pipe` from a `Stage`.
+
+    Args:
+        stage: The stage's class, or any function that makes a new stage for each subscription.
+
+    Example:
+        ```python
+        from rxllm import Stage, operator, sources
+        from rxllm import operators as ops
+
+        class Shouting(Stage[str, str]):
+            def on_next(self, text: str) -> None:
+                self.emit(text.upper())
+
+        assert await sources.chat(sources.fake("Ahoy!"), "Hi").pipe(ops.text(), operator(Shouting)) == "AHOY!"
+        ```
+    """
     return lambda source: Stream(stage, source)
 
 

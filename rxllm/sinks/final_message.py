@@ -7,7 +7,19 @@ from rxllm.runtime.stream import Operator, operator
 
 @in_specs("sink")
 def final_message() -> Operator[Event, Message]:
-    """The last step's message. Raises `StreamError`, with `.kind` and `.partial`, if that step failed."""
+    """Gives the last step's message.
+
+    Raises:
+        StreamError: That step failed. `kind` says how, and `partial` is what had arrived.
+
+    Example:
+        ```python
+        from rxllm import sinks, sources
+
+        message = await sources.chat(sources.fake("At noon."), "Tide?").pipe(sinks.final_message())
+        assert message.text == "At noon."
+        ```
+    """
     return operator(_FinalMessage)
 
 

@@ -9,7 +9,17 @@ from rxllm.runtime.stream import Operator, operator
 
 @in_specs("sink")
 def results() -> Operator[Labelled, dict[str, StepEnd]]:
-    """For `sources.compare`: each stream's `result`, by label."""
+    """Gives the last `step.end` of each stream of `sources.compare`, by label.
+
+    Example:
+        ```python
+        from rxllm import sinks, sources
+
+        one, two = (sources.chat(sources.fake(text), "Tide?") for text in ("Noon.", "Six."))
+        ends = await sources.compare({"one": one, "two": two}).pipe(sinks.results())
+        assert ends["two"].message.text == "Six."
+        ```
+    """
     return operator(_Results)
 
 

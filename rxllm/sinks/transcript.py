@@ -8,9 +8,18 @@ from rxllm.runtime.stream import Operator, operator
 
 @in_specs("sink", "compacted")
 def transcript(*, compacted: bool = False) -> Operator[Event, Transcript]:
-    """The whole conversation, input included, valid to send again however the stream ended.
+    """Gives the whole conversation, input included. It is valid to send again, however the stream ended.
 
-    With `compacted`, it is the conversation as the model last saw it, which is the one to go on from.
+    Args:
+        compacted: Gives the conversation as the model last saw it instead, which is the one to go on from.
+
+    Example:
+        ```python
+        from rxllm import sinks, sources
+
+        transcript = await sources.chat(sources.fake("At noon."), "Tide?").pipe(sinks.transcript())
+        assert [message.text for message in transcript] == ["Tide?", "At noon."]
+        ```
     """
     return operator(lambda: _Transcribing(compacted))
 

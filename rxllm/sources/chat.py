@@ -38,12 +38,37 @@ def chat(model: ModelLike, input: Input, **options: Unpack[ChatOptions]) -> Stre
     """The events of a model's answer.
 
     Each subscription makes one request, plus retries before any output. A failure is a failed `step.end`,
-    not an exception.
+    not an exception. The options work on any model: one that it would refuse is adjusted or left out.
 
     Args:
         model: "provider/id", a `Model`, or a function from a transcript to a stream of events.
         input: A string, or messages.
-        **options: Any of `ChatOptions`, such as `system`, `tools`, `max_tokens` or `timeouts`.
+        system: The system prompt. It goes first, and replaces the `system=` of an earlier call.
+        tools: Functions, `Tool`s, `ToolSpec`s or an API's own dicts, which the model may call.
+        tool_choice: "auto", "none", "required", or the name of one of the tools.
+        output: A type or a JSON Schema that the answer must fit. `sinks.output` gives the value.
+        output_retries: How often to ask again, with the reason, when the answer does not fit. By default, 0.
+        max_tokens: The most tokens to generate, reasoning included. It is lowered to what the model allows.
+        temperature: How random the answer is. 0 is the least.
+        top_p: Samples only from the likeliest tokens whose probabilities add up to this.
+        top_k: Samples only from this many of the likeliest tokens.
+        seed: Asks the server to sample the same way each time.
+        stop: A string, or several, at which the server ends the answer.
+        logprobs: `True` asks for each token's log probability. A number up to 20 adds that many alternatives.
+        reasoning: "off", "minimal", "low", "medium", "high", "xhigh" or "max". A level that the model lacks
+            becomes the nearest that it has.
+        prompt_cache: `True` or "short" has the provider cache the prompt for minutes, and "long" for an hour
+            or more.
+        headers: Extra HTTP headers.
+        provider_options: Anything else for the request's body. It is merged in, and `None` removes a field.
+        models: The `Models` in which the name is looked up. By default, `default_models`.
+        client: Your own `httpx.AsyncClient`, in place of the built-in HTTP client.
+        max_retries: How often to retry after a transient error, before any output. By default, 2.
+        timeouts: `Timeouts`, for how long the request may take.
+        limits: `Limits`, for how large the response may be.
+        include_raw: Whether to also emit each of the provider's own events, as `raw`.
+        record: A file to record the exchange in, for `sources.replay` and `sources.recorded`.
+        cache: A folder of saved answers. A request that is found there is not sent.
 
     Example:
         ```python
@@ -62,7 +87,7 @@ def chat(model: ModelLike, input: Input, **options: Unpack[ChatOptions]) -> Stre
 
 
 def _answer(model: Model | ModelFunction, transcript: Transcript, options: Any, flow: Flow) -> Stream[Event]:
-    if flow.downstream.replacement:
+    if flow.downstream.replacement:  # as when `continue_on_length` asks for the rest of an answer
         transcript, asked = flow.downstream.replacement
         options = options | {name: asked.get(name) for name in ("tools", "tool_choice", "output")}
     output = options.get("output")
@@ -112,8 +137,8 @@ def checked_model(model: str | Model, options: ChatOptions) -> Model:
 
 def check_options(options: ChatOptions) -> None:
     """Raises `MisuseError` for an option that does not exist, or whose value cannot work."""
-    for name in options.keys() - ChatOptions.__annotations__.keys():
-        raise unknown_option(name, ChatOptions.__annotations__)
+    if unknown := options.keys() - ChatOptions.__annotations__.keys():
+        raise unknown_option(min(unknown), ChatOptions.__annotations__)
     for name, kind in (("timeouts", Timeouts), ("limits", Limits)):
         if not isinstance(options.get(name), kind | None):
             raise MisuseError(f"`{name}` takes {kind.__name__}(...), not {options.get(name)!r}.")

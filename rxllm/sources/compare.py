@@ -17,7 +17,18 @@ from rxllm.runtime.stream import Stream
 def compare(*sources: Observable[Event] | Mapping[str, Observable[Event]]) -> Stream[Labelled]:
     """Runs several streams at once, and merges their events as `Labelled(label, event)`.
 
-    Give streams, which are labelled by their models, or a dict from label to stream.
+    Args:
+        *sources: Streams, which are labelled by their models, or dicts from label to stream.
+
+    Example:
+        ```python
+        from rxllm import sinks, sources
+
+        models = {"short": sources.fake("Noon."), "long": sources.fake("At noon.")}
+        both = sources.compare({label: sources.chat(model, "Tide?") for label, model in models.items()})
+        ends = await both.pipe(sinks.results())
+        assert ends["short"].message.text == "Noon."
+        ```
     """
     lanes: list[tuple[str | None, Observable[Event]]] = []
     for given in sources:
@@ -34,11 +45,10 @@ class _Comparing(Stage[Any, Labelled]):
 
     def start(self) -> None:
         for label, source in self._lanes:
-            lane, told = _Labelling(self, label), self.flow.downstream
-            told = told._replace(
-                around_tool=tuple(partial(lane.around_tool, hook) for hook in told.around_tool)
-            )
-            self.on_close(Stream(Stopping, source).attach(lane, self.branch(told)).dispose)
+            lane = _Labelling(self, label)
+            hooks = tuple(partial(lane.around_tool, hook) for hook in self.flow.downstream.around_tool)
+            branch = self.branch(self.flow.downstream._replace(around_tool=hooks))
+            self.on_close(Stream(Stopping, source).attach(lane, branch).dispose)
 
     def label_for(self, first: Event) -> str:
         name = label = (first.model if isinstance(first, StepStart) else None) or "stream"

@@ -1,9 +1,6 @@
 import asyncio
 from collections import deque
-from collections.abc import (
-    AsyncIterable,
-    Iterable,
-)
+from collections.abc import AsyncIterable, Iterable
 from functools import partial
 
 from rxllm.protocol.errors import MisuseError

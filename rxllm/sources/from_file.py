@@ -1,6 +1,4 @@
-from collections.abc import (
-    Iterator,
-)
+from collections.abc import Iterator
 from functools import partial
 from os import PathLike
 from pathlib import Path

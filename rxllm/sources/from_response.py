@@ -43,7 +43,7 @@ class _FromResponse(Pulling[bytes]):
 
     def start(self) -> None:
         super().start()
-        if self.task:  # it may be cancelled before it has begun, so it cannot be left to do the closing
+        if self.task:  # a task that is cancelled before it starts never reaches the `finally` in `_body`
             self.task.add_done_callback(self._close_if_unread)
 
     def _close_if_unread(self, _: object) -> None:

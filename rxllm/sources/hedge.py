@@ -19,10 +19,25 @@ from rxllm.runtime.stream import Stream
 def hedge(
     first: Observable[Event], second: Observable[Event] | None = None, *, delay: float
 ) -> Stream[Event]:
-    """Starts `second` (by default `first` again) if `first` shows no output within `delay` seconds.
+    """Starts a second request if the first is slow, and keeps whichever gives output first.
 
-    The one that first gives output is kept. The other is closed, and comes before it in the stream as an
-    empty step with `retrying` set, so that its cost counts.
+    The other is closed. It comes first in the stream, as an empty step with `retrying` set, so that its cost
+    is counted.
+
+    Args:
+        first: The request to start at once.
+        second: The request to start after `delay`, or as soon as `first` fails. By default, `first` again.
+        delay: Seconds to wait for output from `first`.
+
+    Example:
+        ```python
+        from rxllm import sinks, sources
+
+        slow = sources.chat(sources.fake("Late.", delay=5), "Tide?")
+        quick = sources.chat(sources.fake("Noon."), "Tide?")
+        message = await sources.hedge(slow, quick, delay=0.01).pipe(sinks.final_message())
+        assert message.text == "Noon."
+        ```
     """
     require_streams("hedge", [first, second or first])
     check_seconds(delay=delay, may_be_zero=True)
@@ -30,8 +45,10 @@ def hedge(
 
 
 class _Contender:
-    def __init__(self, race: "_Hedge", told: Downstream) -> None:
-        self._race, self.flow = race, race.branch(told._replace(notify=self._notified))
+    """One request of the race. Its events are held until it has won, and `live` from then on."""
+
+    def __init__(self, race: "_Hedge", downstream: Downstream) -> None:
+        self._race, self.flow = race, race.branch(downstream._replace(notify=self._notified))
         self.events: list[Event] = []
         self.identity: Identity | None = None
         self.live = self.done = False
@@ -80,6 +97,7 @@ class _Hedge(Stage[Event, Event]):
             self.advance()
 
     def advance(self) -> None:
+        """Once there is a winner and the loser has ended, emits the loser's step and then the winner's."""
         if self._winner is None and all(contender.done for contender in self._contenders):
             if self._start_next():  # the first failed early, so there is nothing to wait for
                 return
@@ -102,11 +120,13 @@ class _Hedge(Stage[Event, Event]):
             self.complete()
 
     def _start_next(self) -> bool:
-        if not self._waiting or (self._contenders and (self._winner or self.flow.stop)):
+        # The first always starts, even after a stop, because a stream must have a step.
+        race_is_over = self._contenders and (self._winner or self.flow.stop)
+        if race_is_over or not self._waiting:
             return False
-        source, told = self._waiting.pop(0), self.flow.downstream
-        request = told.replacement if source is self._first else told.step_request
-        contender = _Contender(self, told._replace(repeated_by="hedge", replacement=request))
+        source, downstream = self._waiting.pop(0), self.flow.downstream
+        request = downstream.replacement if source is self._first else downstream.step_request
+        contender = _Contender(self, downstream._replace(repeated_by="hedge", replacement=request))
         self._contenders.append(contender)
         self.on_close(Stream(Stopping, source).attach(contender, contender.flow).dispose)
         return True

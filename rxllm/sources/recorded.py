@@ -41,9 +41,10 @@ def recorded(path: FilePath, *, speed: float | None = 1, model: str | None = Non
 
 
 class _Answering:
-    """A request gets the answers that it got when recorded, in turn, and from the first again after the last.
+    """A transport that answers from a recording.
 
-    One that differs, as when a tool now says something else, stands in for the next that nobody has asked.
+    A request that was recorded gets its recorded answers in turn, and starts again after the last. Any other
+    request, as when a tool now returns something else, gets the answers of the next request in the recording.
     """
 
     def __init__(self, exchanges: list[Exchange], speed: float | None) -> None:
@@ -56,7 +57,8 @@ class _Answering:
         self._next = 0
 
     async def __call__(self, post: Post) -> Reply:
-        position = self._position_of.get(asked := digest(post), self._next)
+        asked = digest(post)
+        position = self._position_of.get(asked, self._next)
         if position == len(self._order):
             raise StreamError(ErrorInfo("not-found", "The recording has no answer left for this request."))
         self._position_of[asked], self._next = position, position + 1

@@ -1,4 +1,4 @@
-"""A recording as a source of events, or as a model."""
+"""A recording as a source of events."""
 
 import asyncio
 from functools import partial
@@ -54,7 +54,8 @@ def replay(
 class _Replay(Producer[Event]):
     def __init__(self, path: Path, speed: float | None, limits: Limits, include_raw: bool) -> None:
         self._path, self._speed, self._limits, self._include_raw = path, speed, limits, include_raw
-        self._promised = True  # the grammar asks for a first step, and for one after a step that is retrying
+        # A stream has at least one step, and one after each `retrying=True`, even if it is stopped.
+        self._step_expected = True
 
     def start(self) -> None:
         self._stopped: asyncio.Future[None] = self.flow.loop.create_future()
@@ -69,7 +70,7 @@ class _Replay(Producer[Event]):
         for exchange, following in zip(exchanges, [*exchanges[1:], None], strict=True):
             if not self.flow.stop:
                 await asyncio.wait([self._stopped], timeout=pace.seconds_until(exchange.request.at))
-            if self.flow.stop and not self._promised:
+            if self.flow.stop and not self._step_expected:
                 return
             retried = following is not None and following.request.digest == exchange.request.digest
             call = _RecordedCall(exchange, self._speed, retried)
@@ -78,7 +79,7 @@ class _Replay(Producer[Event]):
 
     def on_next(self, event: Event) -> None:
         if type(event) is StepEnd:
-            self._promised = event.retrying
+            self._step_expected = event.retrying
         self.emit(event)
 
 
@@ -102,13 +103,13 @@ class _RecordedCall:
         pass
 
     def amend(self, end: StepEnd) -> StepEnd:
-        """The bytes alone cannot say that their reader chose to stop, or what it did about a failure."""
+        """Adds what the recorded bytes do not show: whether the step was cancelled, or was retried."""
         counted = fingerprint((end.message,)) if end.usage else None
         end = replace(end, message=replace(end.message, fingerprint=counted), sent=self._sent)
-        then = self._recorded.end
-        if not end.error or not then or self._flow.interrupt:
+        recorded = self._recorded.end
+        if not end.error or not recorded or self._flow.interrupt:
             return end
-        if then.status == "cancelled":
-            message = replace(end.message, status=then.status, reason=then.reason)
-            return replace(end, status=then.status, reason=then.reason, error=None, message=message)
-        return replace(end, error=then.error or end.error, retrying=self._retried and not self._flow.stop)
+        if recorded.status == "cancelled":
+            message = replace(end.message, status=recorded.status, reason=recorded.reason)
+            return replace(end, status=recorded.status, reason=recorded.reason, error=None, message=message)
+        return replace(end, error=recorded.error or end.error, retrying=self._retried and not self._flow.stop)

@@ -14,7 +14,9 @@ from rxllm.protocol.store import (
     HOLD_LOST,
     UNKNOWN_STREAM,
     WRITER_GONE,
+    LimitStore,
     SessionBusyError,
+    SessionStore,
     StreamExistsError,
     Writer,
 )
@@ -23,10 +25,8 @@ from rxllm.runtime.loops import call_on
 _WRITES_PER_READ = 128
 
 
-class MemoryStore:
+class MemoryStore(SessionStore, LimitStore):
     """Keeps published streams, sessions and limits in one process, for any of its threads.
-
-    Its methods are those of `SessionStore` and `LimitStore`, which describe them.
 
     Args:
         expiry: Seconds that a published stream is kept after it ends. Sessions do not expire.
@@ -134,7 +134,7 @@ class _Hold:
 
 
 class _Stream:
-    keep_alive = None  # a writer cannot die without its readers
+    keep_alive = None  # its readers are in the same process, so none can outlive it
 
     def __init__(self, on_close: Callable[[], None]) -> None:
         self.writes: list[bytes] = []

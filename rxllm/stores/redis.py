@@ -15,7 +15,15 @@ from typing import TYPE_CHECKING, Any
 
 from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError, missing_extra
 from rxllm.protocol.limits import check_seconds
-from rxllm.protocol.store import UNKNOWN_STREAM, WRITER_GONE, StreamExistsError, Writer, id_to_bytes
+from rxllm.protocol.store import (
+    UNKNOWN_STREAM,
+    WRITER_GONE,
+    LimitStore,
+    SessionStore,
+    StreamExistsError,
+    Writer,
+    id_to_bytes,
+)
 from rxllm.stores.redis_logs import RedisLogs
 
 if TYPE_CHECKING:
@@ -59,14 +67,12 @@ return {value, redis.call('TIME')}
 _LOST = ErrorInfo("network", "Redis no longer takes this stream: its lease ran out, or its key was removed.")
 
 
-class RedisStore:
+class RedisStore(SessionStore, LimitStore):
     """Keeps published streams, sessions and limits in Redis 6.2 or later, for workers on many machines.
 
     Each event loop uses two connections, however many streams it carries. Sessions and limits share two more.
     A write survives the death of its worker. To survive that of Redis, or a power loss, it needs Redis's
     `appendonly yes` and `appendfsync always`.
-
-    Its methods are those of `SessionStore` and `LimitStore`, which describe them.
 
     Args:
         url: Begins with `redis://`, `rediss://` or `unix://`. Nothing connects until the store is used.
@@ -157,7 +163,7 @@ class RedisStore:
         return value, int(seconds) + int(microseconds) / 1e6
 
     def _stream_key(self, id: str) -> bytes:
-        """All other keys go on with one colon after the prefix, so an id's leading colon is doubled."""
+        """Keys of logs and limits have one colon after the prefix. Doubling an id's own avoids a clash."""
         return self._prefix + (b":" if id.startswith(":") else b"") + id_to_bytes(id)
 
     def _link(self) -> "Link":

@@ -60,11 +60,19 @@ class Session:
 
     @classmethod
     async def all(cls, store: SessionStore) -> "list[Session]":
-        """The sessions of a store, in the order of their ids."""
+        """Returns the sessions of a store, in the order of their ids.
+
+        Args:
+            store: The store.
+        """
         return [cls(store, id) for id in sorted(await store.ids())]
 
     async def transcript(self, *, compacted: bool = False) -> Transcript:
-        """The whole conversation or, with `compacted`, the one that the model will be sent next."""
+        """Returns the whole conversation.
+
+        Args:
+            compacted: Returns the one that the model will be sent next instead.
+        """
         state = await self._state()
         return state.compacted if compacted else state.transcript
 
@@ -96,9 +104,8 @@ class Session:
         if not (messages := state.transcript.messages[:at]):
             raise MisuseError(f"The session {self.id!r} has no messages to copy.")
         # A summary that covers only copied messages is kept, so that the fork does not pay for it again.
-        covered, summary = next(
-            (each for each in reversed(compactions) if each[0] <= len(messages)), (0, None)
-        )
+        usable = [(covered, summary) for covered, summary in compactions if covered <= len(messages)]
+        covered, summary = usable[-1] if usable else (0, None)
         events: list[Event] = [*map(UserInput, messages[:covered])]
         if summary:
             end = StepEnd(

@@ -19,7 +19,9 @@ from rxllm.protocol.store import (
     HOLD_LOST,
     UNKNOWN_STREAM,
     WRITER_GONE,
+    LimitStore,
     SessionBusyError,
+    SessionStore,
     StreamExistsError,
     Writer,
     id_to_bytes,
@@ -47,14 +49,12 @@ SELECT name FROM names WHERE name < ?2
 """
 
 
-class SqliteStore:
+class SqliteStore(SessionStore, LimitStore):
     """Keeps published streams, sessions and limits in one file, which the processes of a machine may share.
 
     A write that has returned survives a crash or `kill -9` of the process. A power loss or a crash of the
     operating system leaves the file sound, but may undo the latest writes. The file must be on a local disk.
     There is nothing to close: the store lets go of the file a second after its last use.
-
-    Its methods are those of `SessionStore` and `LimitStore`, which describe them.
 
     Args:
         path: The file, which is created on first use. Its folder must exist.
@@ -216,7 +216,7 @@ class _Page(NamedTuple):
 
 
 def _next_page(name: bytes, previous: _Page, file: "SqliteFile") -> _Page:
-    # Asked before the rest is read: a writer may finish and exit at any moment.
+    # Checked first. If checked last, a writer that finishes and exits in between would look dead.
     is_alive = file.is_claimed(name)
     with file.transaction("DEFERRED"):
         stream = file.row(
@@ -238,7 +238,7 @@ def _next_page(name: bytes, previous: _Page, file: "SqliteFile") -> _Page:
         return page._replace(state="finished")
     if is_alive:
         return page._replace(state="waiting")
-    # A first look may have come just before the stream was created, so it takes a second to be sure.
+    # On the first page, `is_alive` may have been read just before the stream was created. So look again.
     return page._replace(state="abandoned") if previous.token else page
 
 

@@ -76,7 +76,7 @@ class SqliteThread:
         self, job: Callable[[SqliteFile], Any], deadline: float, reply: asyncio.Future[Any] | None
     ) -> None:
         try:
-            outcome = self._patiently(job, deadline)
+            outcome = self._retry_while_locked(job, deadline)
         except (sqlite3.Error, OSError) as error:
             outcome = store_failure(f"Cannot use the SQLite file {self._file.path}: {self._explain(error)}.")
         except Exception as error:
@@ -84,7 +84,7 @@ class SqliteThread:
         if reply is not None:
             answer(reply, outcome)
 
-    def _patiently(self, job: Callable[[SqliteFile], T], deadline: float) -> T:
+    def _retry_while_locked(self, job: Callable[[SqliteFile], T], deadline: float) -> T:
         """SQLite's own busy timeout misses some locks, and would start anew for each job in the queue."""
         pause = 0.0005
         while True:

@@ -25,7 +25,7 @@ _POLL_SECONDS = 0.05
 
 
 def events_seen(last_event_id: str) -> int:
-    """Ids count from 1, so an id is also the number of events that its reader has had."""
+    """How many events a reader has had. Ids count from 1, so that is its last id."""
     if not (last_event_id.isascii() and last_event_id.isdigit() and len(last_event_id) < 19):
         raise StreamError(BAD_EVENT_ID)
     return int(last_event_id)
@@ -40,7 +40,7 @@ class StoredStream(Stream[Event]):
     async def batches(
         self, read_note: Callable[[bytes], Any] | None = None
     ) -> AsyncGenerator[list[Any], None]:
-        """`Store.follow`, as events. It starts at the beginning, as closing a part takes all of its text.
+        """Yields all events, also those that the reader has seen: closing a cut part needs its whole text.
 
         Notes are left out, unless there is a `read_note` to decode them.
         """

@@ -20,8 +20,7 @@ class ToolContext(Generic[T]):
 
     Example:
         ```python
-        from rxllm import tool
-        from rxllm.tools import ToolContext
+        from rxllm import ToolContext, tool
 
         @tool
         def price(item: str, context: ToolContext[dict[str, int]]) -> int:

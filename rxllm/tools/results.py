@@ -86,9 +86,9 @@ class Defer(Struct, frozen=True):
 
     Example:
         ```python
-        from rxllm.tools import Defer
+        from rxllm import Defer, ToolCall
 
-        def before_tool(call):
+        def before_tool(call: ToolCall) -> Defer | None:
             return Defer() if call.name == "refund" else None
         ```
     """

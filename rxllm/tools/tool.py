@@ -94,8 +94,10 @@ class Tool(Generic[P, R]):
         self._chain = [layer for layer in chain if not isinstance(layer, Tool)]
         # As functools.wraps does, so that help(), inspect and other decorators see the function.
         self.__wrapped__, self.__doc__ = self.function, self._chain[0].__doc__
-        # Mistakes show at once, unless a method still lacks its instance or a type is defined later.
-        if not class_of(chain[-1]) or binding_of(chain).positional:
+        # Read the signature now, so that a mistake raises here. That has to wait if a method is not bound
+        # yet, or if an annotation names a type that is defined later.
+        is_unbound_method = class_of(chain[-1]) and not binding_of(chain).positional
+        if not is_unbound_method:
             with suppress(UnknownNameError):
                 self.__dict__["_signature"] = self._read_signature(may_import=False)
 
@@ -147,7 +149,11 @@ class Tool(Generic[P, R]):
         return self._signature.context_parameter
 
     def keywords(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The function's arguments, validated and typed. Raises `InvalidValueError`."""
+        """Returns the function's keyword arguments, validated and converted to its types.
+
+        Args:
+            arguments: What the model wrote. If they do not fit, this raises `InvalidValueError`.
+        """
         return self._signature.keywords(self.validator.checked(dict(arguments)))
 
     @cached_property
@@ -206,7 +212,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
     Args:
         function: The function, if this is not used as a decorator with options.
         **options: `name`, `description`, `parameters`, `strict`, `sequential`, `timeout`, `approval` and
-            `idempotent`, as for `Tool`.
+            `idempotent`, which `Tool` describes.
 
     Example:
         ```python

@@ -15,7 +15,8 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PUBLIC_MODULES = [
     "rxllm",
-    *(f"rxllm.{name}" for name in ("operators", "pipelines", "sinks", "sources", "web", "wires")),
+    *(f"rxllm.{name}" for name in ("operators", "pipelines", "sinks", "sources", "web")),
+    *(f"rxllm.{name}" for name in ("stores", "transport", "wires")),  # for extending rxllm
 ]
 
 

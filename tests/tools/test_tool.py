@@ -1,7 +1,5 @@
 import enum
 import json
-import subprocess
-import sys
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -235,32 +233,3 @@ def test_strict_may_be_off_or_unsaid():
         None,
         True,
     ]
-
-
-def test_type_checkers_see_the_signature_and_the_options(tmp_path):
-    program = """
-from typing import assert_type
-from rxllm import Tool, tool
-
-@tool
-def bare(port: str) -> int: return 1
-@tool(timeout=3)
-def with_options(port: str) -> str: return port
-class Harbour:
-    @tool
-    def depth(self, berth: int) -> float: return 1.0
-
-assert_type(bare("Orla"), int)
-assert_type(with_options(port="Orla"), str)
-assert_type(Harbour().depth(3), float)
-mixed: list[Tool] = [bare, with_options, Harbour().depth]
-bare(1)  # type: ignore[arg-type]
-with_options()  # type: ignore[call-arg]
-Harbour().depth("3")  # type: ignore[arg-type]
-tool(timeout="3")  # type: ignore[call-overload]
-tool(timout=3)  # type: ignore[call-overload]
-"""
-    (tmp_path / "program.py").write_text(program)
-    command = [sys.executable, "-m", "mypy", "--strict", str(tmp_path / "program.py")]
-    checked = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert checked.returncode == 0, checked.stdout

@@ -16,11 +16,10 @@ from rxllm.pipelines.agent.recipe import EachStep, PrepareStep, Recipe, checked_
 from rxllm.pipelines.agent.resuming import Decisions, check_decisions
 from rxllm.pipelines.agent.run import LoopRun
 from rxllm.protocol.errors import MisuseError
-from rxllm.protocol.events import Event
 from rxllm.protocol.transcript import Input
 from rxllm.requesting.model_function import ModelLike
 from rxllm.runtime.naming import in_specs
-from rxllm.runtime.stream import Stream
+from rxllm.runtime.stream import LoopStream
 from rxllm.sources.chat import CHAT_SPEC_OPTIONS, chat, with_system
 from rxllm.stores.session import Session
 from rxllm.tools.tool import as_tools
@@ -45,7 +44,7 @@ def loop(
     decisions: Decisions | None = None,
     inbox: InboxSource | None = None,
     **options: Unpack[LoopOptions],
-) -> Stream[Event]:
+) -> LoopStream:
     """Asks the model, runs its tools, and asks again, as one stream that ends with `loop.end`.
 
     Await it for the `LoopEnd`, or pipe it like any other stream. A failed request or a limit ends the loop
@@ -110,4 +109,4 @@ def loop(
         decisions=dict(decisions),
         inbox=inbox,
     )
-    return Stream(partial(LoopRun, recipe))
+    return LoopStream(partial(LoopRun, recipe))

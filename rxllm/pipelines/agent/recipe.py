@@ -1,12 +1,13 @@
 """The arguments of `pipelines.loop`, checked."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from reactivex import Observable
 
 from rxllm.operators.tool_running.state import ToolSettings
+from rxllm.pipelines.agent.changes import StepChanges
 from rxllm.pipelines.agent.compaction import Compaction
 from rxllm.pipelines.agent.conditions import LoopState, StopCondition
 from rxllm.pipelines.agent.inbox import InboxSource
@@ -18,7 +19,7 @@ from rxllm.requesting.model_function import ModelLike
 from rxllm.stores.session import Session
 
 EachStep = Sequence[Callable[[Observable[Event]], Observable[Event]]]
-Changes = Mapping[str, Any] | None
+Changes = StepChanges | None
 PrepareStep = Callable[[LoopState], Changes | Awaitable[Changes]]
 
 
