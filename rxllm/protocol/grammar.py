@@ -52,7 +52,7 @@ class GrammarCheck:
         self._require(previous is not None or isinstance(event, StepStart), "a stream begins with step.start")
         match event:
             case StepStart():
-                self._require_rest("step.start")
+                self._require_all_closed("step.start")
                 self._in_step, self._resuming = True, event.purpose == "resume"
                 for seen in (self._closed, self._call_ids, self._unanswered, self._running):
                     seen.clear()
@@ -65,18 +65,18 @@ class GrammarCheck:
             case UsageUpdate() | Raw():
                 self._require(self._in_step, f"{event.type} occurs inside a step")
             case UserInput():
-                self._require_rest("input")
+                self._require_all_closed("input")
                 self._unanswered.clear()
             case ToolStart() | ToolProgress() | ToolEvent() | ToolEnd() | ToolWaiting():
                 self._tool_event(event)
             case LoopEnd():
-                self._require_rest("loop.end")
+                self._require_all_closed("loop.end")
             case _:
                 self._add_delta(event)
 
     def flush(self) -> None:
         self._require(self._last_end is not None or self._in_step, "a stream has at least one step")
-        self._require_rest("the end of the stream")
+        self._require_all_closed("the end of the stream")
         self._require(not (self._last_end and self._last_end.retrying), "a step follows one that is retrying")
 
     def _start_part(self, event: ContentStart) -> None:
@@ -150,7 +150,7 @@ class GrammarCheck:
             if id in self._sub_agents:
                 self._sub_agents.pop(id).flush()
 
-    def _require_rest(self, what: str) -> None:
+    def _require_all_closed(self, what: str) -> None:
         self._require(not self._in_step, f"a step ends with step.end before {what}")
         self._require(not self._open, f"a part ends with content.end before {what}")
 

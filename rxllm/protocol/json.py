@@ -1,7 +1,7 @@
 """JSON as servers really write it.
 
 msgspec does the work. It refuses half a surrogate pair, which servers do send when they cut text between
-the halves, so such input takes the standard library's slower road.
+the halves, so such input goes to the standard library's slower parser.
 """
 
 import json
@@ -28,8 +28,9 @@ def too_deep(limit: int) -> JsonError:
 
 
 def check_depth(text: str, limit: int) -> None:
+    """Raises `JsonError` if the text nests deeper than `limit`."""
     arrays = text.count("[")
-    # A level of objects takes at least five characters, `{"":}`, which spares most events a second count.
+    # Two cheap upper bounds on the depth come first. A level of objects takes five characters: `{"":}`.
     if arrays + (len(text) - 2 * arrays) // 5 > limit and arrays + text.count("{") > limit:
         brackets = _NOT_BRACKET.sub("", STRING.sub("", text))
         if any(depth > limit for depth in accumulate(1 if mark in "[{" else -1 for mark in brackets)):
@@ -56,10 +57,13 @@ def split_objects(text: str) -> list[str]:
     """Cuts after each top-level `}`. Whatever is left over is the last item, unless it is blank."""
     objects, depth, start = [], 0, 0
     for mark in _STRING_OR_BRACE.finditer(text):
-        depth += (mark[0] == "{") - (mark[0] == "}")
-        if not depth and mark[0] == "}":
-            objects.append(text[start : mark.end()])
-            start = mark.end()
+        if mark[0] == "{":
+            depth += 1
+        elif mark[0] == "}":
+            depth -= 1
+            if depth == 0:
+                objects.append(text[start : mark.end()])
+                start = mark.end()
     return [*objects, text[start:]] if text[start:].strip() else objects
 
 
@@ -103,6 +107,13 @@ def _pieces(value: Any, depth: int) -> Iterator[bytes]:
         yield b"}"
     else:
         yield dumps(value)
+
+
+def referenced(root: Any, reference: str) -> Any:
+    """The part of a JSON Schema that a `$ref` such as "#/$defs/Port" points to, or `None`."""
+    for key in reference.split("/")[1:]:
+        root = root.get(key) if isinstance(root, dict) else None
+    return root
 
 
 JSON_TYPES = {

@@ -1,4 +1,4 @@
-"""The state of a run, as a fold of its events. The loop goes by it, and `sinks.transcript` gives it."""
+"""The state of a run, built from its events. The loop, sessions and `sinks.transcript` all use it."""
 
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -38,11 +38,11 @@ class Bill(Struct, frozen=True):
 
 
 class RunState(Struct, omit_defaults=True):
-    """It is plain data, so it serialises. The latest step stays apart until the next begins."""
+    """Plain data, which `feed` updates. The latest step joins `earlier` only when the next one begins."""
 
     earlier: list[Message] | None = None  # the whole conversation before the latest step
     shortened: list[Message] | None = None  # the same, once a compaction has made it shorter
-    is_log: bool = False  # each tool.start is sure to be fed, so a call without one has not run
+    is_log: bool = False  # it is read from a session, where a call with no tool.start has not run
 
     # The latest step, and what followed it.
     start: StepStart = StepStart()
@@ -67,8 +67,10 @@ class RunState(Struct, omit_defaults=True):
                 self.earlier = list(event.input or ())
         elif type(event) is StepEnd:
             self.end = event
-            self.steps += event.purpose == "answer" and not event.retrying
-            self.shortened = list(event.compacted) if event.compacted else self.shortened
+            if event.purpose == "answer" and not event.retrying:
+                self.steps += 1
+            if event.compacted:
+                self.shortened = list(event.compacted)
             (root or self)._bill(self.start, event)
         elif type(event) is ContentEnd:
             if type(event.content) is ToolResult:
@@ -97,7 +99,7 @@ class RunState(Struct, omit_defaults=True):
         return Transcript(tuple(self._add_turn(list(self.shortened or self.earlier or ()))))
 
     def total_cost(self, price: Callable[[Bill], Cost | None]) -> Cost | None:
-        """Steps are priced only now, because the price list is slow to load."""
+        """The cost so far. Steps are not priced before this is called, as the price list is slow to load."""
         while self.unpriced:
             self._add_cost(price(self.unpriced.pop()))
         return self.cost
@@ -121,19 +123,26 @@ class RunState(Struct, omit_defaults=True):
         self.waiting, self.sub_agents = {}, {}
 
     def _add_turn(self, messages: list[Message]) -> list[Message]:
-        """An abandoned or empty step, or a compaction, adds nothing."""
+        """Appends the latest step, its results and the inputs that followed it."""
         end = self.end
-        if end and end.purpose != "compaction" and end.message.content and (self.results or not end.retrying):
+        if end and self._is_kept(end):
             if end.purpose == "answer":
                 messages.append(end.message)
             if calls := end.message.tool_calls:
                 self._add_outcomes(messages, calls, end)
         for message in self.inputs:
-            if message.from_option:  # `system=` replaces the one before it
-                messages[: int(bool(messages) and messages[0].from_option)] = [message]
-            else:
+            if not message.from_option:
                 messages.append(message)
+            elif messages and messages[0].from_option:  # a `system=` replaces the one before it
+                messages[0] = message
+            else:
+                messages.insert(0, message)
         return messages
+
+    def _is_kept(self, end: StepEnd) -> bool:
+        """A compaction and an empty step are left out. So is a retried one, unless its tools have run."""
+        is_abandoned = end.retrying and not self.results
+        return end.purpose != "compaction" and bool(end.message.content) and not is_abandoned
 
     def _add_outcomes(self, messages: list[Message], calls: list[ToolCall], end: StepEnd) -> None:
         """Gives the last answer in `messages` its results, and marks its calls that wait."""

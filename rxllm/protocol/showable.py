@@ -1,4 +1,4 @@
-"""How a struct gets a rich repr in notebooks while imports point down: `sinks` supplies the renderer."""
+"""Gives a struct an HTML repr in notebooks. This layer cannot import the renderer, so that registers here."""
 
 from collections.abc import Callable
 from typing import Any

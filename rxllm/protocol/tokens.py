@@ -52,7 +52,7 @@ def tokens_in(characters: int) -> int:
 
 
 def fingerprint(messages: Iterable[Message], before: int = 0) -> int:
-    """Changes when a message is edited, added or dropped, which makes later usage stale."""
+    """A checksum of messages. When one is edited, added or dropped, it shows that later usage is stale."""
     return _fingerprints(messages, before)[-1]
 
 
@@ -73,6 +73,7 @@ def _fingerprints(messages: Iterable[Message], before: int = 0) -> list[int]:
 
 
 def _last_valid_count(messages: tuple[Message, ...]) -> tuple[int, int]:
+    """How many messages the latest usage that still holds has counted, and their tokens."""
     fingerprints: list[int] = []
     for count in range(len(messages), 0, -1):
         usage, noted = messages[count - 1].usage, messages[count - 1].fingerprint
@@ -115,7 +116,8 @@ def billed_usage(start: StepStart, end: StepEnd) -> Usage | None:
         return None
     if usage and not usage.estimated and None not in (usage.input_tokens, usage.output_tokens):
         return usage
-    if end.error and not usage and not end.message.content and not _may_have_begun(end.error):
+    nothing_arrived = not usage and not end.message.content
+    if end.error and nothing_arrived and not _may_have_begun(end.error):
         return None
     return estimated_usage(start, usage, message_characters(end.message))
 

@@ -21,7 +21,7 @@ _PAUSE_SECONDS = 0.1
 
 
 class Link:
-    """It closes itself after `patience` seconds without use, or when its loop ends."""
+    """The two connections. They close after `patience` seconds without use, or when their loop ends."""
 
     def __init__(self, client: Redis, patience: float) -> None:
         self._client, self._patience = client, patience
@@ -35,7 +35,7 @@ class Link:
         self.task = in_background(self._live())
 
     async def run(self, script: str, keys: Sequence[bytes], *arguments: Any, patient: bool) -> Any:
-        """Runs a script that is safe to repeat. A `patient` caller sits out a short outage."""
+        """Runs a script that is safe to repeat. If `patient`, it is retried through a short outage."""
         deadline = monotonic() + (self._patience if patient else _PAUSE_SECONDS)
         while not (self.closed or self.task.cancelling()):
             outcome = await self._ask("EVAL", script, len(keys), *keys, *arguments)
@@ -98,7 +98,7 @@ class Link:
             try:
                 async with asyncio.timeout(self._patience):
                     outcomes = await pipeline.execute(raise_on_error=False)
-            except Exception as error:  # it is the callers' to report
+            except Exception as error:  # each caller reports it
                 outcomes = [error] * len(batch)
             for (_, reply), outcome in zip(batch, outcomes, strict=True):
                 if not reply.done():

@@ -103,7 +103,7 @@ class Tally:
 
     async def _update(self, reserved: Decimal, waiting: dict[int, Decimal]) -> _Value:
         self._worker = self._worker or urandom(8).hex()
-        # A first read tells the store's time. This machine's could make the others' leases look expired.
+        # Read first, to learn the store's time. By this machine's clock, live leases could look expired.
         stored = await self._swap(b"", b"") if self._stored is None else self._stored
         conflicts = 0
         while True:
@@ -113,7 +113,7 @@ class Tally:
             stored = await self._swap(stored, new)
             if stored == new:
                 return value
-            if conflicts:  # the first only shows that our copy was old
+            if conflicts:  # a first conflict only means that our copy was old, so it needs no pause
                 await asyncio.sleep(uniform(0, 0.001 * min(conflicts, 10)))
             conflicts += 1
 
@@ -121,7 +121,8 @@ class Tally:
         now = monotonic() + self.clock_offset
         before = value.workers.get(self._worker) or _Entry(batches=self._batches)
         entry = replace(before, reserved=reserved, waiting={})
-        if self.batch and before.batches == self._batches:  # or else it was stored, and the reply was lost
+        was_stored = before.batches != self._batches  # by an earlier write, whose reply was lost
+        if self.batch and not was_stored:
             add_to(value.counters, self.batch)
             entry.batches += 1
         for number, amount in waiting.items():

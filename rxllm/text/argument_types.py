@@ -9,7 +9,7 @@ import warnings
 from typing import Any
 
 from rxllm.protocol.arguments import parse_leniently
-from rxllm.protocol.json import JSON_TYPES, JsonError, dumps
+from rxllm.protocol.json import JSON_TYPES, JsonError, dumps, referenced
 
 Schema = dict[str, Any]
 
@@ -45,6 +45,7 @@ def parsed(text: str) -> Any:
 
 
 def typed(value: Any, schema: Any, root: Schema) -> Any:
+    """The value with the types that `schema` asks for. References are looked up in `root`."""
     choices = _choices(schema, root)
     types = {name for choice in choices for name in _types(choice)}
     if isinstance(value, str):
@@ -79,10 +80,7 @@ def _choices(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
         return []
     others = [each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key) or ()]
     if isinstance(reference := schema.get("$ref"), str):
-        target: Any = root
-        for key in reference.split("/")[1:]:
-            target = target.get(key) if isinstance(target, dict) else None
-        others.append(target)
+        others.append(referenced(root, reference))
     return [schema, *(choice for each in others for choice in _choices(each, root, depth + 1))]
 
 

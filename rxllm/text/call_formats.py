@@ -58,7 +58,7 @@ _CALL_KEYS = {"name", "arguments", "parameters", "id", "type"}
 
 
 class Written(NamedTuple):
-    """A call as it was written. `name` is `None` if it is no call, and empty if it was cut off sooner."""
+    """A call as it was written. `name` is `None` if it is no call, and empty if the cut came before it."""
 
     name: str | None
     markup: str
@@ -105,17 +105,17 @@ class CallParser:
             return [(yield from self.json_arguments(tag["name"]))]
         if not wrapper and not allows_bare:
             return []
-        if (tag := (yield from cursor.peek(_JSON if wrapper else _BARE_JSON))) and self._may_count(tag):
+        if (tag := (yield from cursor.peek(_JSON if wrapper else _BARE_JSON))) and self._may_be_declared(tag):
             return _json_calls(*(yield from self._bracketed('"')), is_bare=not wrapper)
         tag = yield from cursor.peek(_PYTHON_LIST)
         if not tag and "python" in wrapper and is_first:
             tag = yield from cursor.peek(_PYTHON_CALL)
-        if tag and self._may_count(tag):
+        if tag and self._may_be_declared(tag):
             name = tag["name"].removesuffix(".call")
             return _python_calls(name, *(yield from self._bracketed("\"'")), is_bare=not wrapper)
         return []
 
-    def _may_count(self, opening: re.Match[str]) -> bool:
+    def _may_be_declared(self, opening: re.Match[str]) -> bool:
         """Text is held back only if it may be a call of a declared tool."""
         name = opening.groupdict().get("name")
         return name is None or name.removesuffix(".call") in self._declared
@@ -144,10 +144,10 @@ class CallParser:
             text = yield from self._parameter_text(missing)
             if tag["on_own_lines"]:
                 text = text.removeprefix("\n").removesuffix("\n")
-            is_string = tag["is_string"]
-            arguments[tag["key"]] = (
-                text if is_string == "true" else parsed(text) if is_string else Untyped(text)
-            )
+            if tag["is_string"] is None:
+                arguments[tag["key"]] = Untyped(text)
+            else:
+                arguments[tag["key"]] = text if tag["is_string"] == "true" else parsed(text)
         if (yield from cursor.accept(_FUNCTION_END)):
             return Written(name, "", arguments)
         if not arguments and not cursor.ran_out:  # prose that mentions the tag
@@ -204,7 +204,8 @@ def _json_calls(text: str, was_cut: bool, is_bare: bool) -> list[Written]:
         value = parsed(text)  # some models write a Python dict
         if isinstance(value, str):
             name, key = _NAME_KEY.search(text), _ARGUMENTS_KEY.search(text)
-            if (is_bare and not (name and key)) or not (name or was_cut):
+            is_a_call = (name and key) if is_bare else (name or was_cut)
+            if not is_a_call:
                 return [Written(None, text)]
             why = CUT_OFF if was_cut else f"The call is not valid JSON: {error}"
             return [Written(name[1] if name else "", text, None, why, text[key.end() :] if key else "")]

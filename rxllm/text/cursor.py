@@ -31,31 +31,35 @@ class Cursor:
         self._text, self._at = self._text[self._at :] + text, 0
 
     def take(self, count: int | None = None) -> str:
-        """The next characters, or all that have arrived."""
+        """Consumes `count` characters, or by default all that have arrived."""
         text = self._text[self._at : None if count is None else self._at + count]
         self._at += len(text)
         self.taken.append(text)
         return text
 
     def next_character(self) -> Reading[str]:
-        """It is not taken. At the end it is empty."""
+        """Waits for the next character, and does not consume it. At the end of the text it is empty."""
         while self._at == len(self._text) and not self.has_ended:
             yield
         return self._text[self._at : self._at + 1]
 
     def take_arrived(self, characters: re.Pattern[str]) -> str:
+        """Consumes a run of these characters, without waiting for more text."""
         match = characters.match(self._text, self._at)
         return self.take(match.end() - self._at) if match else ""
 
     def take_run(self, characters: re.Pattern[str]) -> Reading[str]:
-        """The longest run of a class of characters."""
+        """Consumes a run of these characters, and waits until the run has ended."""
         pieces = []
         while (yield from self.next_character()) and (piece := self.take_arrived(characters)):
             pieces.append(piece)
         return "".join(pieces)
 
     def peek(self, pattern: str) -> Reading[re.Match[str] | None]:
-        """Matches here. The pattern's length is bounded, and no match of it is the beginning of another."""
+        """Waits until it is known whether the pattern matches here, and consumes nothing.
+
+        The pattern's length must be bounded, and no match of it may be the beginning of another.
+        """
         while (match := _compiled(pattern).match(self._text, self._at, partial=True)) and match.partial:
             if self.has_ended:
                 self.ran_out = True
@@ -65,6 +69,7 @@ class Cursor:
         return found
 
     def accept(self, pattern: str) -> Reading[re.Match[str] | None]:
+        """As `peek`, but consumes the match."""
         if match := (yield from self.peek(pattern)):
             self.take(len(match[0]))
         return match

@@ -45,7 +45,7 @@ class Passage:
     def feed(self, segment: Segment, text: str) -> None:
         if segment is self._arriving[0]:
             segment.scanned += len(text)
-            self._deal(self._scanner.feed(text))
+            self._distribute(self._scanner.feed(text))
         else:
             segment.unscanned.append(text)
 
@@ -58,17 +58,18 @@ class Passage:
         """Gives out all that is held. `message` tells how the text ended; `None` is a broken stream."""
         while self._arriving:
             self._next_part()
-        self._deal(self._redactor.last_stretches(self._scanner, message))
+        self._distribute(self._redactor.last_stretches(self._scanner, message))
         self._close_decided()
 
     def _next_part(self) -> None:
         self._arriving.popleft()
-        self._deal(self._scanner.end_part())
+        self._distribute(self._scanner.end_part())
         self._close_decided()
         if self._arriving:
             self.feed(self._arriving[0], "".join(self._arriving[0].unscanned))
 
-    def _deal(self, stretches: list[Stretch]) -> None:
+    def _distribute(self, stretches: list[Stretch]) -> None:
+        """Gives each stretch to the part that it came from. One that crosses parts is split."""
         for kind, text in stretches:
             while text:
                 segment = self._open[0]
@@ -77,7 +78,8 @@ class Passage:
                 shown, text = text[:room], text[room:]
                 segment.decided += len(shown)
                 if kind != "plain":  # the replacement goes in the part where the match begins
-                    shown, kind = self._redactor.replacement if kind == "match" else "", "overlap"
+                    shown = self._redactor.replacement if kind == "match" else ""
+                    kind = "overlap"
                     segment.splices.append(Splice(start, segment.decided, len(shown)))
                 segment.shown.append(shown)
                 segment.show(shown)

@@ -57,7 +57,7 @@ class Pattern:
 
 
 def _with_peek(token: re.Match[str]) -> str:
-    """Left alone, these take the end of the text so far for the real end, and report no partial match."""
+    """Adds a look-ahead to a token that would take the end of the text so far for the real end."""
     match token.lastgroup:
         case "edge":
             return _PEEK + token[0]

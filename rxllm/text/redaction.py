@@ -34,11 +34,11 @@ from rxllm.text.rewording import Splice, reworded
 from rxllm.text.scanner import Scanner, Stretch
 
 # A chance match inside a provider's signature would make it refuse the next request.
-_SEALED_KEY = re.compile(r"signature|encrypted", re.IGNORECASE)
+_SIGNATURE_KEY = re.compile(r"signature|encrypted", re.IGNORECASE)
 _BASE64 = re.compile(r"[\w+/=-]{64,}", re.ASCII)
 _TEXT_TYPE = re.compile(r"^text/|json|xml(?:;|$)|yaml")
 _BINARY_TYPE = re.compile(r"^(?:image|audio|video)/|pdf|zip")
-_A_FEW = 7  # characters, which are too few to tell a secret from the end of a word
+_LONGEST_HARMLESS = 7  # characters. A cut match this short cannot be told from the end of a word.
 
 # The `provider_reason` of an answer that a stop sequence ended.
 STOP_SEQUENCE = "stop_sequence"
@@ -46,12 +46,12 @@ Annotated = Text | Reasoning | Refusal | File | Image
 
 
 class Redactor:
-    """Each method returns its argument, or a copy of it without the matches. One serves one subscription."""
+    """Each method returns its argument, or a copy without the matches. Make one for each subscription."""
 
     def __init__(self, patterns: list[Pattern], replacement: str) -> None:
         self.patterns, self.replacement = patterns, replacement
         self.tool_names: set[str] = set()  # the program chose these, and calls must still find their tools
-        self._beginnings: set[str] = set()  # of matches that were cut short
+        self._cut_matches: set[str] = set()  # the beginnings of matches that were cut short
 
     def text(self, text: str, is_cut: bool = False) -> str:
         splices = self._splices(text, is_cut)
@@ -64,17 +64,17 @@ class Redactor:
         return name if name in self.tool_names else self.text(name)
 
     def tool_output(self, text: str) -> str:
-        """It may quote what was cut short: a sub-agent's answer, or the arguments of an invalid call."""
+        """Also hides cut matches, since a result may quote a sub-agent's cut answer or cut arguments."""
         text = self.text(text)
-        for beginning in sorted(self._beginnings, key=len, reverse=True):
+        for beginning in sorted(self._cut_matches, key=len, reverse=True):
             text = text.replace(beginning, self.replacement)
         return text
 
     def cut(self, scanner: Scanner) -> list[Stretch]:
         """The last stretches of a text that was cut short."""
         stretches = scanner.end_part()
-        if len(beginning := scanner.undecided()) > _A_FEW:
-            self._beginnings.add(beginning)
+        if len(beginning := scanner.undecided()) > _LONGEST_HARMLESS:
+            self._cut_matches.add(beginning)
         return stretches + scanner.cut()
 
     def last_stretches(self, scanner: Scanner, message: Message | None) -> list[Stretch]:
@@ -82,10 +82,10 @@ class Redactor:
         stretches = scanner.end_part()
         is_cut = message is None or message.status not in (None, "completed")
         if message and message.provider_reason == STOP_SEQUENCE:  # a normal end, but not the model's choice
-            is_cut = is_cut or len(scanner.undecided()) > _A_FEW
+            is_cut = is_cut or len(scanner.undecided()) > _LONGEST_HARMLESS
         return stretches + (self.cut(scanner) if is_cut else scanner.feed("", last=True))
 
-    def value(self, value: Any, has_seals: bool = False) -> Any:
+    def value(self, value: Any, has_signatures: bool = False) -> Any:
         """The value itself if nothing in it matches, and otherwise a copy in plain types."""
         if value is None or isinstance(value, bool):
             return value
@@ -93,17 +93,17 @@ class Redactor:
             return self.text(value)
         if isinstance(value, Mapping):
             if value.get("logprobs") and value.get("type") in ("text", "text.delta"):  # see `annotations`
-                return self.value({key: item for key, item in value.items() if key != "logprobs"}, has_seals)
+                return self.value({key: item for key, item in value.items() if key != "logprobs"}, has_signatures)
             keys, items = list(value), list(value.values())
             new_keys = self.value(keys)
             new_items = [
-                item if has_seals and _sealed(key, item) else self.value(item, has_seals)
+                item if has_signatures and _is_signature(key, item) else self.value(item, has_signatures)
                 for key, item in value.items()
             ]
             same = new_keys is keys and all(map(is_, new_items, items))
             return value if same else dict(zip(new_keys, new_items, strict=True))
         if isinstance(value, list | tuple | set | frozenset):
-            new_items = [self.value(item, has_seals) for item in value]
+            new_items = [self.value(item, has_signatures) for item in value]
             return value if all(map(is_, new_items, value)) else new_items
         exposed = _exposed(value)
         clean = self.value(exposed)
@@ -167,7 +167,7 @@ class Redactor:
                 if isinstance(part, File):
                     part = replace(part, name=self.optional(part.name))
             case ProviderPart():
-                data = self.value(part.data, has_seals=True)
+                data = self.value(part.data, has_signatures=True)
                 return replace(part, data=data, tool_name=self.optional(part.tool_name))
             case _:
                 assert_never(part)
@@ -178,7 +178,7 @@ class Redactor:
         if isinstance(part, Text) and (part.citations or part.logprobs):
             # Tokens always go. Their alternatives can spell out a secret in pieces that no pattern matches.
             part = replace(part, citations=tuple(map(self._citation, part.citations)), logprobs=())
-        data = self.value(part.provider_data, has_seals=True)
+        data = self.value(part.provider_data, has_signatures=True)
         if data is part.provider_data:
             return part
         if isinstance(part, Reasoning):
@@ -193,7 +193,7 @@ class Redactor:
             arguments=self.value(call.arguments),  # a hook may have made them differ from their text
             arguments_text=redaction.feed(call.arguments_text) + redaction.flush(),
             error=self.optional(call.error),
-            provider_data=self.value(call.provider_data, has_seals=True),
+            provider_data=self.value(call.provider_data, has_signatures=True),
         )
 
     def _waiting(self, waiting: WaitingCall) -> WaitingCall:
@@ -239,8 +239,8 @@ def _holds_text(file: File | Image) -> bool:
     return b"\0" not in file.data and not file.data.startswith(b"%PDF")
 
 
-def _sealed(key: object, item: object) -> bool:
-    return isinstance(item, str) and bool(_SEALED_KEY.search(str(key)) and _BASE64.fullmatch(item))
+def _is_signature(key: object, item: object) -> bool:
+    return isinstance(item, str) and bool(_SIGNATURE_KEY.search(str(key)) and _BASE64.fullmatch(item))
 
 
 def _exposed(value: object) -> Any:

@@ -26,14 +26,14 @@ def reworded(part: AnyPart, text: str, splices: Sequence[Splice] = ()) -> AnyPar
     if isinstance(part, Text):
         moved = tuple(filter(None, (_moved(citation, splices) for citation in part.citations)))
         return cast(AnyPart, replace(part, text=text, citations=moved, logprobs=_kept(part, splices)))
-    # A signature no longer fits, and encrypted content and provider data may hold the old text.
-    # Flags cannot, and one of them marks a compaction's summary.
+    # The signature no longer fits, and encrypted content and provider data may hold the old text. Only the
+    # boolean flags are kept: one of them marks a compaction's summary.
     flags = {key: value for key, value in (part.provider_data or {}).items() if isinstance(value, bool)}
     return cast(AnyPart, type(part)(text, provider_data=flags or None, timing=part.timing))
 
 
 def _kept(part: Text, splices: Sequence[Splice]) -> tuple[Logprob, ...]:
-    """Tokens outlast one plain cut. After any other change they would no longer spell the text."""
+    """The tokens left after one deletion. After any other change they would no longer spell the text."""
     if not part.logprobs or len(splices) != 1 or splices[0].length:
         return ()
     return tokens_outside(part.text, part.logprobs, splices[0].start, splices[0].end)
@@ -48,6 +48,5 @@ def _moved(citation: Citation, splices: Sequence[Splice]) -> Citation | None:
         growth = splice.length - (splice.end - splice.start)
         start = start + growth if start >= splice.end else min(start, splice.start)
         end = max(end, splice.end) + growth if end > splice.start else end
-    return (
-        None if start == end and citation.start != citation.end else replace(citation, start=start, end=end)
-    )
+    is_gone = start == end and citation.start != citation.end
+    return None if is_gone else replace(citation, start=start, end=end)

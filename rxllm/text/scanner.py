@@ -9,7 +9,7 @@ from typing import Literal
 
 from rxllm.text.patterns import Pattern, Span, merged
 
-# "overlap" is more of the last match: the end of one that was decided later, and began inside it.
+# An "overlap" extends the match before it, so it gets no replacement of its own.
 Stretch = tuple[Literal["plain", "match", "overlap"], str]
 
 _LOOK_BEHIND = 256  # characters kept for patterns that look back
@@ -17,7 +17,7 @@ _SHORT = 256  # longer held text is scanned again only when it has grown by an e
 
 
 class Scanner:
-    """Gives back all that it is fed, in stretches."""
+    """Returns all the text that it is fed, cut into stretches that are plain or that match."""
 
     def __init__(self, patterns: list[Pattern]) -> None:
         self._patterns = patterns
@@ -25,8 +25,8 @@ class Scanner:
         self._holding = False
         self._text = ""  # what is held, after a little of what went before
         self._fresh: list[str] = []
-        self._owed = 0  # characters to wait for before the next scan
-        self._given = 0
+        self._until_scan = 0  # characters to wait for before the next scan
+        self._emitted = 0  # how much of `_text` has been returned
         self._cursors = [0] * len(patterns)  # each pattern is decided up to here
         self._part_cursors: list[int] = []  # the same, for matches in the latest part taken alone
         self._part_start = 0
@@ -36,11 +36,11 @@ class Scanner:
         if not self._holding and self._inert.issuperset(text):
             return [("plain", text)] if text else []
         self._fresh.append(text)
-        self._owed -= len(text)
-        return [] if self._owed > 0 and not last else self._scan(last, last)
+        self._until_scan -= len(text)
+        return [] if self._until_scan > 0 and not last else self._scan(last, last)
 
     def end_part(self) -> list[Stretch]:
-        """Marks a seam. Matches may cross it, and those that either side has on its own count too."""
+        """Marks the end of a part. A match may cross it, and a match in either part alone counts too."""
         self._part_cursors = self._part_cursors or self._cursors.copy()
         stretches = self._scan(text_ends=False, part_ends=True)
         self._part_start = len(self._text)
@@ -75,12 +75,12 @@ class Scanner:
         if self._part_cursors:
             decided = min(decided, self._advance(self._part_cursors, self._part_start, part_ends))
         stretches = self._give_matches(decided) if self._spans else []
-        if decided > self._given:
-            stretches.append(("plain", text[self._given : decided]))
-            self._given = decided
+        if decided > self._emitted:
+            stretches.append(("plain", text[self._emitted : decided]))
+            self._emitted = decided
         held = len(text) - decided
         self._holding = held > 0
-        self._owed = held // 8 if held > _SHORT else 0
+        self._until_scan = held // 8 if held > _SHORT else 0
         if decided > 2 * _LOOK_BEHIND:
             self._forget(decided - _LOOK_BEHIND)
         return stretches
@@ -89,7 +89,7 @@ class Scanner:
         stretches: list[Stretch] = []
         spans, self._spans = merged(self._spans), []
         for start, end in spans:
-            given = self._given
+            given = self._emitted
             if start > decided:
                 self._spans.append((start, end))
             elif end > given:
@@ -98,12 +98,12 @@ class Scanner:
                 stretches.append(
                     ("overlap" if start < given else "match", self._text[max(start, given) : end])
                 )
-                self._given = end
+                self._emitted = end
         return stretches
 
     def _forget(self, count: int) -> None:
         self._text = self._text[count:]
-        self._given -= count
+        self._emitted -= count
         self._cursors = [cursor - count for cursor in self._cursors]
         self._part_cursors = [cursor - count for cursor in self._part_cursors]
         self._part_start = max(self._part_start - count, 0)

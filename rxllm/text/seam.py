@@ -43,6 +43,7 @@ class Seam:
         return text[self.dropped :]
 
     def _repeated(self, text: str) -> int:
+        """How many characters at the start of `text` repeat the end of the text before."""
         before, words = self._before, text.lstrip()
         overlap = _overlap(before, words)
         if overlap and self._is_a_repeat(words[:overlap]):

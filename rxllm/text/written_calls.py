@@ -60,33 +60,33 @@ class CallReader:
     def _read(self) -> Reading[None]:
         cursor = self._cursor
         # A harmony prompt ends inside a header, so the answer may begin with the rest of it.
-        self._say((yield from cursor.take_run(SPACE)))
+        self._emit_text((yield from cursor.take_run(SPACE)))
         yield from self._harmony()
         while character := (yield from cursor.next_character()):
             cursor.taken.clear()
             if plain := cursor.take_arrived(_PLAIN):
-                self._say(plain)
+                self._emit_text(plain)
             elif self._kind == "reasoning":
                 if not (yield from self._harmony()):
-                    self._say(cursor.take(1))
+                    self._emit_text(cursor.take(1))
             elif self._quote == "<think>":
                 closing = yield from cursor.accept("</think>")
-                self._say(closing[0] if closing else cursor.take(1))
+                self._emit_text(closing[0] if closing else cursor.take(1))
                 if closing:
                     self._quote, self._at_line_start = "", True
             elif character in _FENCE_RUNS:
                 yield from self._fence(character)
             elif self._quote:
-                self._say(cursor.take(1))
+                self._emit_text(cursor.take(1))
             elif character != "<" or not (yield from self._tag()):
                 calls = yield from self._parser.block(self._allows_bare and self._at_line_start)
-                yield from self._give(calls)
+                yield from self._emit_taken(calls)
 
     def _tag(self) -> Reading[bool]:
         """Reads a tag that is not a call's, if one is here."""
         if (yield from self._cursor.accept("<think>")):
             self._quote = "<think>"
-            self._say(self._quote)
+            self._emit_text(self._quote)
             return True
         return bool(
             (self._has_called and (yield from self._cursor.accept(CLOSER))) or (yield from self._harmony())
@@ -103,7 +103,7 @@ class CallReader:
             recipient = _RECIPIENT.search(header[0])
             self._kind = "reasoning" if "<|channel|>analysis" in header[0] and not recipient else "text"
             if recipient:
-                yield from self._give([(yield from self._parser.json_arguments(recipient[1]))])
+                yield from self._emit_taken([(yield from self._parser.json_arguments(recipient[1]))])
         elif self._is_harmony and cursor.ran_out and (yield from cursor.peek(r"<\|")):
             cursor.take()  # a header that was cut off
         else:
@@ -122,16 +122,16 @@ class CallReader:
             ends_line = (yield from cursor.next_character()) in ("", "\n", "\r")
             if at_line_start or ends_line or self._quote_began_on_this_line:
                 self._quote = ""
-        self._say(run)
+        self._emit_text(run)
 
-    def _give(self, calls: list[Written]) -> Reading[None]:
+    def _emit_taken(self, calls: list[Written]) -> Reading[None]:
         """Gives out what the cursor has taken: as these calls, or else as text."""
-        if not any(map(self._counts, calls)):
-            self._say("".join(self._cursor.taken) or self._cursor.take(1))
+        if not any(map(self._is_declared, calls)):
+            self._emit_text("".join(self._cursor.taken) or self._cursor.take(1))
             return
         for call in calls:
-            if not self._counts(call):
-                self._say(call.markup)
+            if not self._is_declared(call):
+                self._emit_text(call.markup)
             elif call.arguments is None:
                 self._on_call(ToolCall("", call.name or "", None, call.arguments_text, call.error))
             else:
@@ -139,12 +139,13 @@ class CallReader:
                 arguments = typed(call.arguments, schema, schema)
                 self._on_call(ToolCall("", call.name or "", arguments, dumps(arguments).decode()))
         self._has_called = self._at_line_start = True
-        self._say((yield from self._cursor.take_run(_AFTER_A_CALL)).replace(";", ""))
+        self._emit_text((yield from self._cursor.take_run(_AFTER_A_CALL)).replace(";", ""))
 
-    def _counts(self, call: Written) -> bool:
+    def _is_declared(self, call: Written) -> bool:
+        """Whether it calls a declared tool. One that was cut off before its name may have."""
         return call.name == "" or call.name in self._schemas
 
-    def _say(self, text: str) -> None:
+    def _emit_text(self, text: str) -> None:
         _, line_end, last_line = text.rpartition("\n")
         if line_end:
             self._at_line_start, self._quote_began_on_this_line = True, False

@@ -18,7 +18,7 @@ def layers(function: Any) -> Iterator[Any]:
     """`function`, then what it wraps, and so on. The last one has the parameters."""
     yield function
     if type(function) is FunctionType and not function.__dict__:
-        return  # the usual case, met with every request
+        return  # a plain function, which is the usual case
     if isinstance(function, partial):
         yield from layers(function.func)
     elif isinstance(function, MethodType | staticmethod | classmethod):
@@ -38,7 +38,7 @@ def _is_callable_object(function: Any) -> bool:
 
 
 def binding_of(chain: list[Any]) -> Binding:
-    """What these layers supply between them."""
+    """The arguments that the `partial`s and bound methods among these layers supply."""
     positional, keywords = 0, frozenset[str]()
     for layer in chain:
         if isinstance(layer, partial):

@@ -1,6 +1,6 @@
 """Rewrites a type as one that msgspec can describe and enforce.
 
-msgspec ignores the bounds of other libraries, so they become its own `Meta`. What it has no word for, such
+msgspec ignores the bounds of other libraries, so they become its own `Meta`. What it cannot express, such
 as a validator function or a bound on a date, is left to pydantic.
 """
 
@@ -25,7 +25,7 @@ from rxllm.tools.metadata import (
 from rxllm.tools.schema import Schema, custom_type, from_json_value, inlined, pydantic_type, schema_of
 from rxllm.tools.validation import validator_for
 
-_Enclosing = tuple[type, ...]  # the classes whose fields are being read, which ends a recursion
+_Enclosing = tuple[type, ...]  # the classes that we are inside, so that a recursive type is visited once
 
 
 def described(kind: Any, what: str) -> tuple[Any, Schema]:
@@ -115,7 +115,7 @@ def _union(kind: Any, members: list[Any]) -> Any:
 
 
 def _best_member(members: list[Any], schemas: list[Schema], value: Any) -> Any:
-    """Of the members that take the value, the first of those that keep the most of its fields."""
+    """Converts the value to the first member that fits it and drops the fewest of its fields."""
     names = value.keys() if isinstance(value, dict) else set()
     ranked = sorted(
         zip(members, schemas, strict=True), key=lambda each: len(names - each[1].get("properties", {}).keys())
@@ -149,7 +149,7 @@ def _without_required(hint: Any) -> Any:
 
 
 def _record(kind: type, enclosing: _Enclosing) -> Any:
-    """A class cannot be rewritten, so the fields that need it are converted before the class gets them."""
+    """Returns a stand-in for a class whose field types need rewriting. It converts those fields first."""
     changed = {
         name: rewritten
         for name, field in field_types(kind).items()

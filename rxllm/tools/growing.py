@@ -41,7 +41,7 @@ class GrowingValue:
         self.on_end: Callable[[Path, Any], None] = ignore
 
     def feed(self, text: str) -> bool:
-        """Gives whether the value has changed."""
+        """Reads more of the answer, and returns whether the value has changed."""
         changed = bool(self._live.feed(text))
         self._catch_up()
         return changed

@@ -20,8 +20,9 @@ class Scope:
         module = inspect.getmodule(function)
         self._globals: dict[str, Any] = getattr(function, "__globals__", None) or vars(module or inspect)
         self._locals = {each.__name__: each for each in getattr(function, "__type_params__", ())}
-        owner = SimpleNamespace(**self._globals) if "." in getattr(function, "__qualname__", "") else None
-        for name in getattr(function, "__qualname__", "").split(".")[:-1]:
+        enclosing_names = getattr(function, "__qualname__", "").split(".")[:-1]
+        owner = SimpleNamespace(**self._globals) if enclosing_names else None
+        for name in enclosing_names:
             owner = getattr(owner, name, None)
         if isinstance(owner, type):  # a method may name a class that is defined inside its own
             self._locals |= {name: each for name, each in vars(owner).items() if isinstance(each, type)}
@@ -53,7 +54,9 @@ class Scope:
         names = dict(self._globals)  # a copy, so the module itself stays as its author meant it
         for used in ast.walk(definition):  # an alias may use other names from the same block
             if isinstance(used, ast.Name) and isinstance(used.ctx, ast.Load) and used.id not in names:
-                names |= {used.id: found} if (found := self.for_type_checkers(used.id)) is not None else {}
+                found = self.for_type_checkers(used.id)
+                if found is not None:
+                    names[used.id] = found
         try:
             exec(code, names)
         except (ImportError, NameError) as error:

@@ -51,7 +51,8 @@ def rules_in(metadata: Iterable[Any]) -> Iterator[Any]:
         elif getattr(item, "__is_annotated_types_grouped_metadata__", False):
             yield from rules_in(item)
         elif isinstance(item, Meta):
-            yield from filter(None, [_settings(item, BOUNDS | {"tz"})])
+            if bounds := _settings(item, BOUNDS | {"tz"}):
+                yield bounds
         elif _is_rule(item):
             is_dataclass = dataclasses.is_dataclass(item)
             names = [each.name for each in dataclasses.fields(item)] if is_dataclass else vars(item)

@@ -1,6 +1,6 @@
 """Notices, while an answer streams, that it can no longer fit its schema.
 
-It errs toward silence: where a schema offers several choices, only the check of the whole answer decides.
+It reports only what is certain. Where a schema offers several choices, the check of the whole answer decides.
 """
 
 from typing import Any
@@ -29,20 +29,18 @@ class MisfitWatch:
         return self._problem
 
     def _began(self, node: OpenValue) -> None:
-        parent, key = self._schemas[-1] if self._schemas else None, node.path[-1] if node.path else None
+        parent = self._schemas[-1] if self._schemas else None
+        key = node.path[-1] if node.path else None
         given = self._root if key is None else parent and _schema_within(parent, key)
         choices = [each for each in self._validator.choices(given) if each.get("type") != "null"]
         self._schemas.append(schema := choices[0] if len(choices) == 1 else None)
         allowed = types_of(schema or {})
+        is_container = isinstance(node.content, dict | list)
         if given is False and node.content is not None:
             self._note(node.path, "there is no such field")
         elif parent and isinstance(key, int) and key >= parent.get("maxItems", key + 1):
             self._note(node.path[:-1], f"it has more than {parent['maxItems']} items")
-        elif (
-            isinstance(node.content, dict | list)
-            and allowed
-            and JSON_TYPES[type(node.content)] not in allowed
-        ):
+        elif is_container and allowed and JSON_TYPES[type(node.content)] not in allowed:
             self._note(node.path, f"it is not of type {' or '.join(allowed)}")
 
     def _check_unfinished_text(self, node: OpenValue, schema: Schema) -> None:
@@ -51,23 +49,23 @@ class MisfitWatch:
             could_hold_json = "object" in allowed or "array" in allowed
             if node.length > _LONGEST_SCALAR and not could_hold_json:
                 self._note(node.path, f"it is not of type {' or '.join(allowed)}")
-        elif allowed == ["string"] and node.length > schema.get("maxLength", node.length):
-            self._note(node.path, f"it is longer than {schema['maxLength']} characters")
-        elif (
-            allowed == ["string"] and members and not any(str(each).startswith(node.text) for each in members)
-        ):
-            self._note(node.path, f"it is not one of {dumps(members).decode()[:300]}")
+        elif allowed == ["string"]:
+            if node.length > schema.get("maxLength", node.length):
+                self._note(node.path, f"it is longer than {schema['maxLength']} characters")
+            elif members and not any(str(each).startswith(node.text) for each in members):
+                self._note(node.path, f"it is not one of {dumps(members).decode()[:300]}")
 
     def _ended(self, path: Path, value: Any) -> None:
         schema = self._schemas.pop()
         # A null may stand for an optional field that is left out. The whole answer is checked at the end.
-        if (
-            schema and path and value is not None and b'"$ref"' not in dumps(schema)
-        ):  # it could not be compiled alone
-            try:
-                validator_for(schema).checked(value, to_text=False)
-            except InvalidValueError as error:
-                self._problem = self._problem or str(error).replace("- $", f"- {json_path(path)}")
+        if not schema or not path or value is None:
+            return
+        if b'"$ref"' in dumps(schema):  # it cannot be compiled apart from the root
+            return
+        try:
+            validator_for(schema).checked(value, to_text=False)
+        except InvalidValueError as error:
+            self._problem = self._problem or str(error).replace("- $", f"- {json_path(path)}")
 
     def _note(self, path: Path, problem: str) -> None:
         self._problem = self._problem or f"- {json_path(path)}: {problem}"

@@ -1,4 +1,4 @@
-"""Notices a model that goes round in circles."""
+"""Notices a model that repeats the same tool calls."""
 
 from collections import deque
 

@@ -78,12 +78,12 @@ def _portable(schema: Any) -> Any:
     if "type" not in node and node.keys() & {"enum", "const"}:  # Moonshot refuses an enum with no type
         typed = _enums_by_type(node.pop("enum", None) or [node.pop("const")])
         node |= _any_of(typed)
-    if node.get("type") == "array" and not isinstance(node.get("items"), dict):  # OpenAI refuses this
+    if node.get("type") == "array" and not isinstance(node.get("items"), dict):  # OpenAI needs `items`
         places = node.get("prefixItems", [])
         if node.get("items") is False:
             node["maxItems"] = len(places)
         node["items"] = _any_of(places) if places and "maxItems" in node else {}
-    if node.get("type") == "object" and "properties" not in node:  # and this
+    if node.get("type") == "object" and "properties" not in node:  # OpenAI needs `properties`
         # Without `additionalProperties`, a wire would take it for an object that must be empty.
         node |= {"properties": {}, "additionalProperties": node.get("additionalProperties", True)}
     return node
@@ -125,12 +125,12 @@ def inlined(schema: Schema) -> Schema:
         return visit(definitions[name], (*inside, name)) | rest
 
     result: dict[str, Any] = visit(schema, ())
-    for name in recursive:  # grows as it goes
+    for name in recursive:  # `visit` may add more names
         if name not in result.setdefault("$defs", {}):
             result["$defs"][name] = visit(definitions[name], (name,))
     return result
 
 
 def _is_dropped(key: str, value: Any) -> bool:
-    """A property may be called "discriminator" too. The keyword points at definitions that are gone."""
+    """Whether a key goes once references are written out. A property that is named "discriminator" stays."""
     return key == "$defs" or (key == "discriminator" and "propertyName" in value)

@@ -69,18 +69,23 @@ def hidden_parameters(function: Any, binding: Binding) -> Signature:
         _parameters(function)
     except ValueError:  # some built-in functions have no signature
         return signature
-    list(_open_parameters(function, binding, signature, Scope(function)))
+    for _ in _open_parameters(function, binding, signature, Scope(function)):
+        pass  # going through them fills `signature.hidden`
     return signature
 
 
 def read_signature(function: Any, binding: Binding, docstring: str, *, may_import: bool) -> Signature:
-    """Raises `UnknownNameError` for a parameter's type that cannot be found, or else `MisuseError`.
+    """Reads a function's parameters, and makes their schema.
 
     Args:
         function: The innermost function.
         binding: The arguments that its wrappers supply.
         docstring: Describes the tool and its parameters.
         may_import: Whether a type that is imported under `TYPE_CHECKING` may be imported now.
+
+    Raises:
+        UnknownNameError: A parameter's type cannot be found.
+        MisuseError: A parameter cannot be given by a model.
     """
     from docstring_parser import parse
 

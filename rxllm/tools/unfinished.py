@@ -15,7 +15,7 @@ from rxllm.tools.schema import from_json_value
 
 @lru_cache(maxsize=1024)
 def plain_type(kind: Any) -> Any:
-    """The type without its annotations or its `| None`. Of several alternatives, none is chosen."""
+    """The type without its annotations or its `| None`. Any other union becomes `Any`."""
     if get_origin(kind) is Annotated:
         return plain_type(get_args(kind)[0])
     if get_origin(kind) in (Union, UnionType):
@@ -37,6 +37,7 @@ def type_within(kind: Any, key: str | int) -> Any:
 
 
 def scalar(kind: Any, value: Any) -> Any:
+    """The value as an instance of `kind`, or `None` if it cannot be one."""
     if kind is Any or type(value) is kind:
         return value
     try:
@@ -46,7 +47,7 @@ def scalar(kind: Any, value: Any) -> Any:
 
 
 def container(kind: Any, children: dict[str, Any] | list[Any]) -> Any:
-    """It takes `children` over. It may raise, if the type has checks that run on construction."""
+    """An instance of `kind`, which may keep `children` itself. It raises if the type's own checks do."""
     fields = _fields(kind)
     if not fields or not isinstance(children, dict) or issubclass(kind, dict):
         return children
@@ -73,11 +74,7 @@ def _fields(kind: Any) -> dict[str | int, tuple[str, Any, bool]]:
     if dataclasses.is_dataclass(kind):
         types, unset = field_types(kind), dataclasses.MISSING
         return {
-            field.name: (
-                field.name,
-                types[field.name],
-                field.default is unset and field.default_factory is unset,
-            )
+            field.name: (field.name, types[field.name], field.default is field.default_factory is unset)
             for field in dataclasses.fields(kind)
             if field.init
         }

@@ -1,4 +1,4 @@
-"""Checks a model's JSON against a schema, after the coercions that leave no doubt."""
+"""Checks a model's JSON against a schema, after safe conversions such as "3" to 3."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from itertools import chain, islice, repeat
 from typing import Any
 
 from rxllm.protocol.errors import MisuseError
-from rxllm.protocol.json import JSON_TYPES, STRING, JsonError, dumps, loads
+from rxllm.protocol.json import JSON_TYPES, STRING, JsonError, dumps, loads, referenced
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,2})?")
 
@@ -79,19 +79,15 @@ class Validator:
         return any("null" in types_of(choice) or not types_of(choice) for choice in self.choices(schema))
 
     def choices(self, schema: Any, depth: int = 0) -> list[dict[str, Any]]:
+        """The alternatives in a schema, with references and unions resolved. `{}` allows anything."""
         if not isinstance(schema, dict) or depth > 16:
             return [{}]
         if isinstance(reference := schema.get("$ref"), str):
-            target: Any = self._schema
-            for key in reference.split("/")[1:]:
-                target = target.get(key) if isinstance(target, dict) else None
-            return self.choices(target, depth + 1)
+            return self.choices(referenced(self._schema, reference), depth + 1)
         options = None if types_of(schema) else schema.get("anyOf") or schema.get("oneOf")
-        return (
-            [choice for option in options for choice in self.choices(option, depth + 1)]
-            if options
-            else [schema]
-        )
+        if not options:
+            return [schema]
+        return [choice for option in options for choice in self.choices(option, depth + 1)]
 
 
 class _Spelling:
@@ -116,7 +112,7 @@ class _Spelling:
 
 
 def _must_be_text(value: Any, allowed: set[str]) -> bool:
-    """Where another type is allowed too, there is no telling which of them the model meant."""
+    """Whether a value must become a string. If another type is allowed too, the model may have meant that."""
     return value is not None and not isinstance(value, str) and allowed - {"null"} == {"string"}
 
 
@@ -131,8 +127,11 @@ def _compiled(schema: bytes) -> Validator:
 
 
 def types_of(schema: dict[str, Any]) -> list[str]:
+    """The JSON types that a schema allows, or none if it does not say."""
     kind = schema.get("type") or [JSON_TYPES.get(type(value), "") for value in schema.get("enum", ())]
-    return [kind] if isinstance(kind, str) else kind or ["object"] * ("properties" in schema)
+    if not kind:
+        return ["object"] if "properties" in schema else []
+    return [kind] if isinstance(kind, str) else kind
 
 
 def _converted(value: Any, allowed: set[str]) -> Any:

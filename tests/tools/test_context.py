@@ -3,8 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Optional
 
 import pytest
 
-from rxllm import MisuseError, Tool, tool
-from rxllm.tools import ToolContext
+from rxllm import MisuseError, Tool, ToolContext, tool
 from rxllm.tools.validation import InvalidValueError
 
 if TYPE_CHECKING:
