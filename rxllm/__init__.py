@@ -6,7 +6,7 @@ from rxllm.catalog.models import Models, default_models
 from rxllm.operators.budget import Budget
 from rxllm.operators.event_target import TextEventTarget
 from rxllm.operators.rate_limit import RateLimit
-from rxllm.pipelines.magic import load_ipython_extension
+from rxllm.pipelines.magic import load_ipython_extension as load_ipython_extension  # for %load_ext
 from rxllm.pipelines.specs.location import SpecError
 from rxllm.protocol.errors import ErrorInfo, MisuseError, ProtocolError, RxllmError, StreamError
 from rxllm.protocol.events import (
@@ -57,7 +57,6 @@ from rxllm.render.progress import Progress
 from rxllm.render.timeline import Timeline
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Stream, operator
-from rxllm.sinks.publish import Publication
 from rxllm.stores.memory import MemoryStore
 from rxllm.stores.redis import RedisStore
 from rxllm.stores.session import Session
@@ -100,7 +99,6 @@ __all__ = [
     "ProtocolError",
     "Provider",
     "ProviderPart",
-    "Publication",
     "RateLimit",
     "Rates",
     "Raw",
@@ -149,7 +147,6 @@ __all__ = [
     "estimate_tokens",
     "event_from_json",
     "event_to_json",
-    "load_ipython_extension",
     "mcp_tools",
     "normalize",
     "operator",

@@ -12,7 +12,9 @@ from rxllm import (
     Event,
     LoopEnd,
     Message,
+    Provider,
     Rates,
+    Rule,
     StepEnd,
     Stream,
     Timeouts,
@@ -73,6 +75,8 @@ def tools_keep_their_signatures() -> list[Tool]:
 
 def options_are_checked() -> None:
     Rates(input=3, output=15)
+    Provider(name="acme", wire="openai-chat", key_env="ACME_KEY", rules=[Rule("^small", max_stops=1)])
+    Transcript(["Hi", {"role": "assistant", "content": "Hello."}])
     Rates(input=3, ouput=15)  # type: ignore[call-arg]
     Timeouts(totl=3)  # type: ignore[call-arg]
     tool(timeout="3")  # type: ignore[call-overload]

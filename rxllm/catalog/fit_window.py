@@ -16,7 +16,7 @@ from rxllm.wires.long_results import longest_results, with_results_cut
 from rxllm.wires.request import DEFAULT_MAX_TOKENS
 
 WINDOW_MARGIN = 4096
-ANSWER_TOKENS = 1024  # neither a reasoning budget nor an estimate leaves the answer less
+ANSWER_TOKENS = 1024  # the least room that is left for the answer, whatever reasoning and the input take
 
 _SMALLEST_WINDOW = 16_000  # results that fit in this are not worth loading the price list for
 _LARGEST_WINDOW = 1_000_000  # assumed for results, where the window is unknown
@@ -46,7 +46,7 @@ async def output_limit(
     endpoint: Endpoint,
     load_prices: LoadPrices,
 ) -> int | None:
-    """The limit to send, reasoning included. Unasked, there is one only where the model needs it.
+    """The limit to send, reasoning included. If none was given, there is one only where the model needs it.
 
     The input is only estimated, so it is for the server to say that a request does not fit.
     """

@@ -139,18 +139,17 @@ def _reasoning_level(wanted: ReasoningLevel | None, request: Request, model: Mod
 
 
 def _with_instructions(request: Request, model: Model) -> Request:
-    """What the model cannot be held to, it is asked for in the system prompt."""
+    """Asks in the system prompt for a tool call or a schema that the API cannot enforce."""
     refuses, asked = model.refuses or (), {}
     if request.forces_a_call and "forced-call" in refuses:
         request, asked["rxllm.tool_choice"] = without_forcing(request)
-    if (output := request.output) and (
-        (request.tools and "output-with-tools" in refuses)
-        or ("non-object-output" in refuses and not is_plain_object(output.schema))
-    ):
-        request, asked["rxllm.output"] = replace(request, output=None), asking_for_json(output)
-    return (
-        replace(request, transcript=request.transcript + Message.system(sections=asked)) if asked else request
-    )
+    if output := request.output:
+        clashes_with_tools = request.tools and "output-with-tools" in refuses
+        if clashes_with_tools or ("non-object-output" in refuses and not is_plain_object(output.schema)):
+            request, asked["rxllm.output"] = replace(request, output=None), asking_for_json(output)
+    if not asked:
+        return request
+    return replace(request, transcript=request.transcript + Message.system(sections=asked))
 
 
 def _refuses_prefill(model: Model, level: ReasoningLevel | None, request: Request) -> bool:
@@ -160,14 +159,18 @@ def _refuses_prefill(model: Model, level: ReasoningLevel | None, request: Reques
     return level not in (None, "off") or request.output is not None
 
 
+def _takes_sampling(model: Model, level: ReasoningLevel | None) -> bool:
+    if model.sampling == "unless-reasoning":
+        return level in (None, "off")
+    if model.sampling == "if-reasoning-off":
+        return level == "off"
+    return model.sampling != "never"
+
+
 def _sampling(options: ChatOptions, endpoint: Endpoint, level: ReasoningLevel | None) -> dict[str, Any]:
     model, rules = endpoint.model, endpoint.rules
     refused = set[str](model.refuses or ())
-    if (
-        model.sampling == "never"
-        or (model.sampling == "unless-reasoning" and level not in (None, "off"))
-        or (model.sampling == "if-reasoning-off" and level != "off")
-    ):
+    if not _takes_sampling(model, level):
         refused.update((*_SAMPLING, "logprobs"))
     given: dict[str, Any] = {name: options.get(name) for name in (*_SAMPLING, "seed")}
     if "top_p-with-temperature" in refused and given["temperature"] is not None:
@@ -219,7 +222,7 @@ def _headers(from_wire: Mapping[str, str], given: dict[str, str]) -> dict[str, s
         if _LINE_BREAK.search(name + value):
             raise MisuseError(f"The header {name!r} holds a line break.")
     headers = lower_case(_HEADERS, from_wire, given)
-    if "anthropic-beta" in from_wire and "anthropic-beta" in given:  # a list, and the body relies on ours
+    if "anthropic-beta" in from_wire and "anthropic-beta" in given:  # it is a list, so both are kept
         headers["anthropic-beta"] += f",{from_wire['anthropic-beta']}"
     return headers
 

@@ -51,7 +51,7 @@ class Rule:
         refuses: What must not be sent. It adds to that of other rules.
         dialect: Flags for the wire. They add to those of other rules.
         max_input_tokens: The most that a prompt may hold, where the price list's window is more or missing.
-        needs_max_tokens: Whether to send a limit unasked, as the API demands one or has a low default.
+        needs_max_tokens: Whether to always send a limit, as the API demands one or has a low default.
         lacks_levels: Levels to take out of `reasoning_levels`, which this server refuses.
         max_temperature: A higher temperature is lowered to this.
         max_stops: The most stop sequences that the API takes.
@@ -60,8 +60,7 @@ class Rule:
 
     Example:
         ```python
-        from rxllm import Models, Provider
-        from rxllm.catalog.model import Rule
+        from rxllm import Models, Provider, Rule
 
         acme = Provider(name="acme", wire="openai-chat", rules=(Rule("^small", max_input_tokens=8000),))
         assert Models(acme).resolve("acme/small-2").input_limit == 8000
@@ -88,13 +87,29 @@ class Rule:
 
 @dataclass(frozen=True)
 class Route:
-    """Another wire that a provider serves. Each setting takes the place of the provider's."""
+    """Another wire that a provider serves. Each setting takes the place of the provider's.
+
+    Args:
+        wire: The wire's name. A `Model` with this `wire` takes the route.
+        path: The end of the base URL. By default, the provider's own.
+        key_header: The header for the key, where it is not the wire's usual one.
+        dialect: How the server departs from this wire.
+        models: A pattern for the ids that take this route by default.
+
+    Example:
+        ```python
+        from rxllm import Models, Provider, Route
+
+        acme = Provider(name="acme", wire="openai-chat", routes=[Route("anthropic", models="^claude")])
+        models = Models(acme)  # "acme/claude-haiku-4-5" now speaks Anthropic's API
+        ```
+    """
 
     wire: str
-    path: str | None = None  # None is the provider's own
+    path: str | None = None
     key_header: str | None = None
     dialect: Mapping[str, Any] = field(default_factory=dict)
-    models: str | None = None  # a pattern for the ids that take this route unasked
+    models: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,17 +146,17 @@ class Provider:
     name: str
     wire: str
     base_url: str | None = field(default=None, repr=False)
-    base_url_env: tuple[str, ...] = ()
+    base_url_env: Sequence[str] = ()
     path: str = ""
     host_aliases: Mapping[str, str] = field(default_factory=dict, repr=False)
-    key_env: tuple[str, ...] = ()
+    key_env: Sequence[str] = ()
     key_required: bool = True
     key_header: str | None = None
     sign_in: Literal["aws", "azure", "google"] | None = None
     price_id: str | None = None
     dialect: Mapping[str, Any] = field(default_factory=dict)
-    routes: tuple[Route, ...] = field(default=(), repr=False)
-    rules: tuple[Rule, ...] = field(default=(), repr=False)
+    routes: Sequence[Route] = field(default=(), repr=False)
+    rules: Sequence[Rule] = field(default=(), repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     provider_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
 

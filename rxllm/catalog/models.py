@@ -87,7 +87,11 @@ class Models:
         self.add(*entries)
 
     def add(self, *entries: Provider | Model) -> None:
-        """Adds providers and models, each in place of any that has its name."""
+        """Adds providers and models.
+
+        Args:
+            *entries: Each takes the place of any that has its name.
+        """
         for entry in entries:
             if isinstance(entry, Provider):
                 self.providers[entry.name] = entry
@@ -108,7 +112,7 @@ class Models:
             from rxllm import default_models
 
             haiku = default_models.get("anthropic/claude-haiku-4-5")
-            print(haiku.context_window, haiku.rates.input, haiku.rates.output)
+            print(haiku.context_window, haiku.rates)
             ```
         """
         from rxllm.catalog.pricing import context_window_of, rates_of  # pricing imports this module
@@ -125,7 +129,11 @@ class Models:
         )
 
     def find(self, model: str | Model) -> Model:
-        """The model with only its own settings. Unlike `get`, this does not load the price list."""
+        """The model with only its own settings. Unlike `get`, this does not load the price list.
+
+        Args:
+            model: "provider/id" or a `Model`.
+        """
         if isinstance(model, str) and all(names := model.partition("/")):
             model = self.models.get(model) or Model(provider=names[0], id=names[2])
         if not isinstance(model, Model):
@@ -137,21 +145,25 @@ class Models:
         raise unknown_name("provider", model.provider, self.providers)
 
     def resolve(self, model: str | Model) -> Endpoint:
-        """The model with all its settings. It reads the environment as it is now."""
+        """Returns the model with all its settings, its URL and its key. It reads the environment now.
+
+        Args:
+            model: "provider/id" or a `Model`.
+        """
         model = self.find(model)
         provider = self.providers.get(model.provider) or Provider(
             name=model.provider, wire=model.wire or "", key_required=False
         )
         credential = self.credentials.get(provider.name, _NO_CREDENTIAL)
         route = _route(provider, model)
-        whole = partial(completed, provider, route)
+        with_path = partial(completed, provider, route)
         try:
-            home, advice = whole(own_url(provider, credential.variables)), ""
+            home, advice = with_path(own_url(provider, credential.variables)), ""
         except UrlError as error:
             home, advice = "", str(error)
-        credentials_url = whole(credential.base_url) or home
-        base_url = whole(model.base_url) or credentials_url
-        at_home = bool(base_url) and (base_url == home or base_url == whole(provider.base_url))
+        credentials_url = with_path(credential.base_url) or home
+        base_url = with_path(model.base_url) or credentials_url
+        at_home = bool(base_url) and (base_url == home or base_url == with_path(provider.base_url))
         api_key = model.api_key
         if api_key is None and base_url == credentials_url:
             api_key = credential.api_key
@@ -159,9 +171,9 @@ class Models:
             api_key = from_environment(provider.key_env)
         if route.wire != provider.wire:
             provider = _copy(provider, wire=route.wire, key_header=route.key_header, dialect=route.dialect)
-        rules = rules_for(model.id, route.wire, provider.rules)
+        rules = rules_for(model.id, route.wire, tuple(provider.rules))
         return Endpoint(
-            model=_settled(model, credential, provider, rules),
+            model=_with_defaults(model, credential, provider, rules),
             provider=provider,
             rules=rules,
             wire=route.wire,
@@ -187,15 +199,14 @@ def unlisted(model: Model) -> Model:
 
 def _route(provider: Provider, model: Model) -> Route:
     for route in provider.routes:
-        by_id = (
-            route.models and model.wire in (None, route.wire) and re.search(route.models, model.id.lower())
-        )
-        if by_id or model.wire == route.wire != provider.wire:
+        is_asked_for = model.wire == route.wire and route.wire != provider.wire
+        id_matches = route.models and re.search(route.models, model.id.lower())
+        if is_asked_for or (id_matches and model.wire in (None, route.wire)):
             return route
     return Route(model.wire or provider.wire)
 
 
-def _settled(model: Model, credential: Credential, provider: Provider, rules: Rule) -> Model:
+def _with_defaults(model: Model, credential: Credential, provider: Provider, rules: Rule) -> Model:
     return _copy(
         model,
         max_output_tokens=model.max_output_tokens or rules.max_output_tokens,

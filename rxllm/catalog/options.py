@@ -12,17 +12,7 @@ from rxllm.tools import ToolLike
 
 
 class ChatOptions(TypedDict, total=False):
-    """The options of one request. The table in docs/requests.md describes each.
-
-    Example:
-        ```python
-        from rxllm import sinks, sources
-        from rxllm.catalog.options import ChatOptions
-
-        brief: ChatOptions = {"system": "Be brief.", "max_tokens": 200}
-        await sources.chat(sources.fake("Noon."), "When is high tide?", **brief).pipe(sinks.result())
-        ```
-    """
+    """The options of one request. The docstring of `sources.chat` describes them."""
 
     system: str | None
     tools: Iterable[ToolLike]
@@ -38,7 +28,7 @@ class ChatOptions(TypedDict, total=False):
     logprobs: bool | int | None
     reasoning: ReasoningLevel | None
     prompt_cache: bool | Literal["short", "long"]
-    background: bool | Callable[[str], object]  # a function is given the id; see docs/background.md
+    background: bool | Callable[[str], object]
     headers: Mapping[str, str]
     provider_options: Mapping[str, Any]
     models: Models
@@ -47,8 +37,8 @@ class ChatOptions(TypedDict, total=False):
     timeouts: Timeouts
     limits: Limits
     include_raw: bool
-    record: str | PathLike[str] | None  # a file; docs/recording.md describes it and the cache
-    cache: str | PathLike[str] | None  # a folder
+    record: str | PathLike[str] | None
+    cache: str | PathLike[str] | None
 
 
 def check_paths(options: ChatOptions) -> None:

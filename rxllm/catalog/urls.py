@@ -14,7 +14,7 @@ _VERSION = re.compile(r"/v\d+[a-z0-9]*$")
 
 
 class UrlError(Exception):
-    """The provider's own URL cannot be told. The message says how to mend that."""
+    """The provider's own URL is not known. The message says which variable to set."""
 
 
 def from_environment(names: Iterable[str], given: Mapping[str, str] = os.environ) -> str | None:

@@ -1,6 +1,6 @@
 """The message so far, worked out from a step's events.
 
-Whoever may need it keeps the events in a list, which costs one append each, and pays only on reading.
+A stage that may need it appends each event to a list, which is cheap. The message is built on demand.
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,29 +1,36 @@
-"""What a stream emits. docs/events.md gives the grammar, and `grammar.py` checks it."""
+"""What a stream emits. docs/events.md gives the grammar, and `grammar.py` checks it.
+
+The events of tools and loops are defined here. Those of steps and parts are imported from their own files.
+"""
 
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import force_setattr, replace
+from msgspec.structs import replace
 
-from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.json import dumps
-from rxllm.protocol.messages import Message, Status, WaitReason
-from rxllm.protocol.part_facts import Logprob
-from rxllm.protocol.parts import ContentType, Part, ToolCall, ToolResult
+from rxllm.protocol.messages import Message, WaitReason
+from rxllm.protocol.part_events import ContentEnd as ContentEnd
+from rxllm.protocol.part_events import ContentStart as ContentStart
+from rxllm.protocol.part_events import ReasoningDelta as ReasoningDelta
+from rxllm.protocol.part_events import RefusalDelta as RefusalDelta
+from rxllm.protocol.part_events import TextDelta as TextDelta
+from rxllm.protocol.part_events import ToolCallDelta as ToolCallDelta
+from rxllm.protocol.parts import Part, ToolCall, ToolResult
 from rxllm.protocol.showable import Showable
+from rxllm.protocol.step_events import BaseEvent
+from rxllm.protocol.step_events import Purpose as Purpose
+from rxllm.protocol.step_events import Raw as Raw
+from rxllm.protocol.step_events import StepEnd as StepEnd
+from rxllm.protocol.step_events import StepStart as StepStart
+from rxllm.protocol.step_events import Timings as Timings
+from rxllm.protocol.step_events import UsageUpdate as UsageUpdate
 from rxllm.protocol.transcript import Transcript
-from rxllm.protocol.usage import Cost, Rates, Usage
+from rxllm.protocol.usage import Cost, Usage
 
 Item = TypeVar("Item")
-Purpose = Literal[
-    "answer", "compaction", "resume"
-]  # a "resume" step makes no request: it repeats waiting calls
-
-
-class _Event(Struct, frozen=True, tag_field="type", omit_defaults=True, repr_omit_defaults=True):
-    pass
 
 
 class Nested:
@@ -38,126 +45,77 @@ class Nested:
         def event(self) -> Any: ...
 
 
-class StepStart(_Event, frozen=True, tag="step.start"):
-    """One model request begins. `context_window` and `rates` override the price list, where set."""
+class ToolStart(BaseEvent, frozen=True, tag="tool.start"):
+    """`tool.start`: a tool begins to run.
 
-    type: ClassVar[Literal["step.start"]] = "step.start"
-    model: str | None = None
-    input: Transcript | None = None
-    purpose: Purpose = "answer"
-    provider: str | None = None
-    context_window: int | None = None
-    rates: Rates | None = None
-    price_id: str | None = None  # the provider's name in the price list
-    tool_characters: int = 0  # the size of the tools on offer, for estimates
-    max_tokens: int | None = None  # as the user gave it
-    cached: bool = False  # the answer comes from `cache=`, so the step is free
-    takes_prefill: bool = False  # the model would go on from an assistant's message at the end of the input
+    Attributes:
+        call_id: The id of the call.
 
+    Example:
+        ```python
+        from rxllm import ToolStart, pipelines, sources
 
-class ContentStart(_Event, frozen=True, tag="content.start"):
-    type: ClassVar[Literal["content.start"]] = "content.start"
-    index: int
-    content_type: ContentType
-    call_id: str | None = None
-    name: str | None = None  # provisional until content.end
+        def tide() -> str:
+            return "Noon."
 
+        model = sources.fake(sources.fake_call("tide"), "At noon.")
+        async for event in pipelines.loop(model, "Tide?", tools=[tide]):
+            if isinstance(event, ToolStart):
+                print(event.call_id)
+        ```
+    """
 
-class TextDelta(_Event, frozen=True, gc=False, tag="text.delta"):
-    type: ClassVar[Literal["text.delta"]] = "text.delta"
-    index: int
-    delta: str
-    logprobs: tuple[Logprob, ...] = ()  # of its tokens, if `logprobs=` asked for them
-
-
-class ReasoningDelta(_Event, frozen=True, gc=False, tag="reasoning.delta"):
-    type: ClassVar[Literal["reasoning.delta"]] = "reasoning.delta"
-    index: int
-    delta: str
-
-
-class RefusalDelta(_Event, frozen=True, gc=False, tag="refusal.delta"):
-    type: ClassVar[Literal["refusal.delta"]] = "refusal.delta"
-    index: int
-    delta: str
-
-
-class ToolCallDelta(_Event, frozen=True, gc=False, tag="tool-call.delta"):
-    type: ClassVar[Literal["tool-call.delta"]] = "tool-call.delta"
-    index: int
-    call_id: str
-    delta: str
-
-
-class ContentEnd(_Event, frozen=True, tag="content.end"):
-    type: ClassVar[Literal["content.end"]] = "content.end"
-    index: int
-    content: Part
-
-
-class UsageUpdate(_Event, frozen=True, tag="usage"):
-    type: ClassVar[Literal["usage"]] = "usage"
-    usage: Usage
-
-
-class Timings(Struct, frozen=True, omit_defaults=True):
-    """`started_at` is a reading of the monotonic clock. The spans are seconds from it."""
-
-    started_at: float
-    duration: float
-    time_to_first_output: float | None = None
-    tokens_per_second: float | None = None
-
-    def since(self, later_start: float) -> "Timings":
-        """The same, without the wait before the request went out."""
-        waited = later_start - self.started_at
-        duration, first, rate = (
-            max(self.duration - waited, 1e-9),
-            self.time_to_first_output,
-            self.tokens_per_second,
-        )
-        return Timings(
-            later_start, duration, first and first - waited, rate and rate * self.duration / duration
-        )
-
-
-class StepEnd(_Event, Showable, frozen=True, tag="step.end"):
-    type: ClassVar[Literal["step.end"]] = "step.end"
-    status: Status
-    message: Message
-    usage: Usage | None = None
-    reason: str | None = None
-    error: ErrorInfo | None = None
-    timings: Timings | None = None
-    purpose: Purpose = "answer"
-    cost: Cost | None = None
-    total_cost: Cost | None = None
-    needs_compaction: bool = False
-    retrying: bool = False  # this step's output is abandoned, and another step follows
-    sent: bool = True  # false if the step ended before its request went out, and so cost nothing
-    retry_in: float | None = None  # seconds until that other step
-    compacted: Transcript | None = None  # on the step that finishes a compaction: the shorter conversation
-    deferred: bool = False  # the provider took it on as a background response, so a retry would pay twice
-
-    def __post_init__(self) -> None:
-        # Whoever saves the message keeps its error, and whoever hides the error hides both copies.
-        if self.message.error != self.error:
-            force_setattr(self, "message", replace(self.message, error=self.error))
-
-
-class ToolStart(_Event, frozen=True, tag="tool.start"):
     type: ClassVar[Literal["tool.start"]] = "tool.start"
     call_id: str
 
 
-class ToolProgress(_Event, frozen=True, tag="tool.progress"):
+class ToolProgress(BaseEvent, frozen=True, tag="tool.progress"):
+    """`tool.progress`: a tool that is a generator has yielded a value.
+
+    Attributes:
+        call_id: The id of the call.
+        value: What it yielded.
+
+    Example:
+        ```python
+        from rxllm import ToolProgress, pipelines, sources
+
+        def tide():
+            yield "Looking."
+            yield "Noon."
+
+        model = sources.fake(sources.fake_call("tide"), "At noon.")
+        async for event in pipelines.loop(model, "Tide?", tools=[tide]):
+            if isinstance(event, ToolProgress):
+                print(event.value)
+        ```
+    """
+
     type: ClassVar[Literal["tool.progress"]] = "tool.progress"
     call_id: str
     value: Any
 
 
-class ToolEvent(_Event, Nested, frozen=True, tag="tool.event"):
-    """An event of a sub-agent, which is a stream that a tool returned."""
+class ToolEvent(BaseEvent, Nested, frozen=True, tag="tool.event"):
+    """`tool.event`: an event of a sub-agent, which is a stream that a tool returned.
+
+    Attributes:
+        call_id: The id of the call.
+        event: The sub-agent's event.
+
+    Example:
+        ```python
+        from rxllm import ToolEvent, pipelines, sources
+
+        def tide():
+            return pipelines.loop(sources.fake("Noon."), "Read the tide table.")
+
+        model = sources.fake(sources.fake_call("tide"), "At noon.")
+        async for event in pipelines.loop(model, "Tide?", tools=[tide]):
+            if isinstance(event, ToolEvent):
+                print(event.event.type)
+        ```
+    """
 
     type: ClassVar[Literal["tool.event"]] = "tool.event"
     call_id: str
@@ -165,11 +123,32 @@ class ToolEvent(_Event, Nested, frozen=True, tag="tool.event"):
 
     @property
     def lane(self) -> str:
+        """The call's id, under the name that all nested events share."""
         return self.call_id
 
 
-class ToolEnd(_Event, frozen=True, tag="tool.end"):
-    """A tool has ended, after `duration` seconds. Its result comes later, in call order."""
+class ToolEnd(BaseEvent, frozen=True, tag="tool.end"):
+    """`tool.end`: a tool has ended. Its result comes later, in the order of the calls.
+
+    Attributes:
+        call_id: The id of the call.
+        name: The tool's name.
+        duration: The seconds that it ran.
+        error: Why it failed, if it did.
+
+    Example:
+        ```python
+        from rxllm import ToolEnd, pipelines, sources
+
+        def tide() -> str:
+            return "Noon."
+
+        model = sources.fake(sources.fake_call("tide"), "At noon.")
+        async for event in pipelines.loop(model, "Tide?", tools=[tide]):
+            if isinstance(event, ToolEnd):
+                print(event.name, event.duration)
+        ```
+    """
 
     type: ClassVar[Literal["tool.end"]] = "tool.end"
     call_id: str
@@ -178,8 +157,27 @@ class ToolEnd(_Event, frozen=True, tag="tool.end"):
     error: str | None = None
 
 
-class ToolWaiting(_Event, frozen=True, tag="tool.waiting"):
-    """A call gets no result in this run: it waits for approval, the client's answer, or its sub-agent."""
+class ToolWaiting(BaseEvent, frozen=True, tag="tool.waiting"):
+    """`tool.waiting`: a call gets no result in this run.
+
+    Attributes:
+        call: The call.
+        reason: What it waits for, such as "approval", the client's "answer", or its "sub-agent".
+
+    Example:
+        ```python
+        from rxllm import ToolWaiting, tool, pipelines, sources
+
+        @tool(approval=True)
+        def tide() -> str:
+            return "Noon."
+
+        model = sources.fake(sources.fake_call("tide"), "At noon.")
+        async for event in pipelines.loop(model, "Tide?", tools=[tide]):
+            if isinstance(event, ToolWaiting):
+                print(event.call.name, event.reason)
+        ```
+    """
 
     type: ClassVar[Literal["tool.waiting"]] = "tool.waiting"
     call: ToolCall
@@ -187,31 +185,64 @@ class ToolWaiting(_Event, frozen=True, tag="tool.waiting"):
 
     @property
     def call_id(self) -> str:
+        """The id of the call."""
         return self.call.id
 
 
-class UserInput(_Event, frozen=True, tag="input"):
-    """A message from a loop's `inbox` joins the conversation."""
+class UserInput(BaseEvent, frozen=True, tag="input"):
+    """`input`: a message from a loop's `inbox` joins the conversation.
+
+    Attributes:
+        message: The message.
+
+    Example:
+        ```python
+        import reactivex
+
+        from rxllm import UserInput, pipelines, sources
+
+        model = sources.fake("At noon.")
+        async for event in pipelines.loop(model, "Tide?", inbox=reactivex.of("In Orla.")):
+            if isinstance(event, UserInput):
+                print(event.message.text)
+        ```
+    """
 
     type: ClassVar[Literal["input"]] = "input"
     message: Message
 
 
-class LoopEnd(_Event, Showable, frozen=True, tag="loop.end"):
+class LoopEnd(BaseEvent, Showable, frozen=True, tag="loop.end"):
+    """`loop.end`: the last event of `pipelines.loop`, and what awaiting a loop gives.
+
+    Attributes:
+        reason: Why it ended, such as "stop", "waiting" or "failed". docs/loop.md lists them.
+        detail: More about that, for a person to read.
+        transcript: The whole conversation, even if it was compacted for the model.
+        compacted: The conversation to go on from.
+        pending: The calls that wait for a decision.
+        undelivered: Messages from the inbox that came too late to be sent.
+        total_cost: The cost of the run, if its prices are known.
+        usage: The tokens of the run.
+
+    Example:
+        ```python
+        from rxllm import pipelines, sources
+
+        end = await pipelines.loop(sources.fake("At noon."), "Tide?")
+        assert (end.reason, end.transcript[-1].text) == ("stop", "At noon.")
+        ```
+    """
+
     type: ClassVar[Literal["loop.end"]] = "loop.end"
     reason: str
     detail: str | None = None
-    transcript: Transcript = Transcript()  # the whole history, whatever was compacted for the model
-    compacted: Transcript = Transcript()  # the conversation to go on from
-    pending: tuple[ToolCall, ...] = ()  # the calls that wait for a decision
-    undelivered: tuple[Message, ...] = ()  # from the inbox, too late to be sent
+    transcript: Transcript = Transcript()
+    compacted: Transcript = Transcript()
+    pending: tuple[ToolCall, ...] = ()
+    undelivered: tuple[Message, ...] = ()
     total_cost: Cost | None = None
     usage: Usage | None = None
-
-
-class Raw(_Event, frozen=True, tag="raw"):
-    type: ClassVar[Literal["raw"]] = "raw"
-    detail: Any
 
 
 Delta = TextDelta | ReasoningDelta | RefusalDelta | ToolCallDelta
@@ -222,13 +253,27 @@ Event = (
 
 
 class Labelled(Struct, Nested, frozen=True):
-    """An event of one of several streams that were merged."""
+    """An event of one of the streams that `sources.compare` merged.
+
+    Attributes:
+        label: The name of its stream.
+        event: The event.
+
+    Example:
+        ```python
+        from rxllm import sources
+
+        async for item in sources.compare({"first": sources.chat(sources.fake("At noon."), "Tide?")}):
+            print(item.label, item.event.type)
+        ```
+    """
 
     label: str
     event: Event
 
     @property
     def lane(self) -> str:
+        """The label, under the name that all nested events share."""
         return self.label
 
 
@@ -249,12 +294,11 @@ def innermost(item: Event | Nested) -> tuple[tuple[str, ...], Event]:
 
 
 def with_innermost(item: Item, event: object) -> Item:
-    """`event`, nested as `item` is."""
+    """A copy of `item` whose innermost event is `event`."""
     outer: Any = item
-    nested: Any = (
-        replace(outer, event=with_innermost(outer.event, event)) if isinstance(item, Nested) else event
-    )
-    return nested  # type: ignore[no-any-return]
+    if isinstance(item, Nested):
+        event = replace(outer, event=with_innermost(outer.event, event))
+    return event  # type: ignore[return-value]
 
 
 def whole_part(index: int, part: Part) -> tuple[ContentStart, ContentEnd]:
@@ -266,10 +310,34 @@ def whole_part(index: int, part: Part) -> tuple[ContentStart, ContentEnd]:
 
 
 def event_to_json(event: Event) -> str:
+    """Returns an event as one line of JSON.
+
+    Args:
+        event: Any event.
+
+    Example:
+        ```python
+        from rxllm import TextDelta, event_to_json
+
+        assert event_to_json(TextDelta(0, "Hi")) == '{"type":"text.delta","index":0,"delta":"Hi"}'
+        ```
+    """
     return dumps(event).decode()
 
 
 def event_from_json(text: str | bytes) -> Event:
+    """Reads what `event_to_json` wrote.
+
+    Args:
+        text: The JSON. If it is not an event, this raises `msgspec.DecodeError`.
+
+    Example:
+        ```python
+        from rxllm import TextDelta, event_from_json
+
+        assert event_from_json('{"type":"text.delta","index":0,"delta":"Hi"}') == TextDelta(0, "Hi")
+        ```
+    """
     return _decoder().decode(text)
 
 

@@ -18,7 +18,22 @@ from rxllm.protocol.usage import Usage
 
 
 class Frame(Struct, frozen=True, gc=False, repr_omit_defaults=True):
-    """One server event. `whole_body` marks a response that was not a stream at all."""
+    """One event of a response, as a `Translator` is given it.
+
+    Attributes:
+        data: Its text, which is usually JSON.
+        event: Its SSE event name.
+        id: Its SSE id.
+        retry: Its SSE reconnection time, in milliseconds.
+        whole_body: Whether it is the whole of a response that was not a stream.
+
+    Example:
+        ```python
+        from rxllm.wires import Frame
+
+        frame = Frame('{"token": "Hi"}', event="message")
+        ```
+    """
 
     data: str
     event: str | None = None
@@ -44,9 +59,19 @@ class Identity(Struct, frozen=True):
 
 
 class Piece(Struct, frozen=True, gc=False):
-    """More text for the part that the wire calls `key`.
+    """More text for one part of the answer. A `Translator` puts it.
 
-    A wire without blocks leaves `key` out. Such a part ends when any other part begins.
+    Attributes:
+        kind: "text", "reasoning" or "refusal".
+        text: The new text.
+        key: The wire's own name for the part. Without one, the part ends when any other begins.
+
+    Example:
+        ```python
+        from rxllm.wires import Piece
+
+        piece = Piece("text", "Hi")
+        ```
     """
 
     kind: TextKind
@@ -87,9 +112,23 @@ class WholePart(Struct, frozen=True):
 
 
 class CallFragment(Struct, frozen=True):
-    """A piece of a tool call, with whatever labels the server put on it.
+    """A piece of a tool call, with whatever labels the server put on it. A `Translator` puts it.
 
-    `opens` and `closes` are for wires that mark where a call begins and ends.
+    Attributes:
+        index: The server's number for the call.
+        arguments: More of the arguments' JSON text.
+        id: The call's id.
+        name: The tool's name.
+        opens: Whether the wire marks this as the beginning of a call.
+        closes: Whether it marks this as the end of one.
+        provider_data: What must be sent back with the call.
+
+    Example:
+        ```python
+        from rxllm.wires import CallFragment
+
+        first = CallFragment(0, '{"port":', id="call_1", name="tide")
+        ```
     """
 
     index: int | None
@@ -117,7 +156,19 @@ class CallEnd(Struct, frozen=True):
 
 
 class UsageReport(Struct, frozen=True, gc=False):
-    """The counts so far. Each report updates the last."""
+    """Token counts, which update those reported before. A `Translator` puts it.
+
+    Attributes:
+        usage: The counts so far.
+
+    Example:
+        ```python
+        from rxllm import Usage
+        from rxllm.wires import UsageReport
+
+        report = UsageReport(Usage(input_tokens=12, output_tokens=3))
+        ```
+    """
 
     usage: Usage
 

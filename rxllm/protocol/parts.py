@@ -42,13 +42,14 @@ class Text(_Part, frozen=True, tag="text"):
         provider_data: What the wire that wrote this part needs to get back. Other wires ignore it.
         cache: `"short"` or `"long"` asks the provider to cache the prompt up to and including this part.
         logprobs: Its tokens and their log probabilities, if `logprobs=` asked for them. They are never sent.
+        timing: When it arrived, if it was streamed.
 
     Example:
         ```python
         from rxllm import Message, Text
 
-        message = Message.user(Text("A long manual.", cache="long"), "What does it say about tides?")
-        assert message.content[0].cache == "long"
+        message = Message.user(Text("A long manual. ", cache="long"), "What does it say?")
+        assert message.text == "A long manual. What does it say?"
         ```
     """
 
@@ -68,6 +69,7 @@ class Reasoning(_Part, frozen=True, tag="reasoning"):
         signature: The provider's proof that the text is unchanged. It goes back only to the same model.
         encrypted_content: Reasoning that only the provider can read. It goes back only to the same model.
         provider_data: What the wire that wrote this part needs to get back. Other wires ignore it.
+        timing: When it arrived, if it was streamed.
 
     Example:
         ```python
@@ -92,6 +94,7 @@ class Refusal(_Part, frozen=True, tag="refusal"):
     Args:
         text: What the model said.
         provider_data: What the wire that wrote this part needs to get back. Other wires ignore it.
+        timing: When it arrived, if it was streamed.
 
     Example:
         ```python
@@ -118,6 +121,7 @@ class ToolCall(_Part, frozen=True, tag="tool-call"):
         error: Why the call is invalid.
         provider_data: What the wire that wrote this part needs to get back. Other wires ignore it.
         cache: `"short"` or `"long"` asks the provider to cache the prompt up to and including this part.
+        timing: When it arrived, if it was streamed.
 
     Example:
         ```python
@@ -158,6 +162,7 @@ class Image(_Attachment, frozen=True, tag="image"):
         url: Where the provider can fetch it, in place of `data`. rxllm never fetches it.
         provider_data: What the wire that wrote this part needs to get back. Other wires ignore it.
         cache: `"short"` or `"long"` asks the provider to cache the prompt up to and including this part.
+        timing: When it arrived, if it was streamed.
 
     Example:
         ```python
@@ -185,6 +190,7 @@ class File(_Attachment, frozen=True, tag="file"):
         name: The file's name, which the model may be shown.
         provider_data: Settings that one wire takes, such as `{"citations": {"enabled": True}}` for Claude.
         cache: `"short"` or `"long"` asks the provider to cache the prompt up to and including this part.
+        timing: When it arrived, if it was streamed.
 
     Example:
         ```python
@@ -214,6 +220,7 @@ class ToolResult(_Part, frozen=True, tag="tool-result"):
         attachments: Images and files that the tool returned.
         cache: `"short"` or `"long"` asks the provider to cache the prompt up to and including this part.
         denied: Whether a person or a hook refused the call. That is a decision, and no error.
+        timing: When it arrived, if it was streamed.
 
     Example:
         ```python
@@ -243,6 +250,7 @@ class ProviderPart(_Part, frozen=True, tag="provider"):
         kind: The provider's name for the type of block.
         data: The block as the provider wrote it.
         tool_name: The tool's name, if the block is the call of a tool that the provider ran itself.
+        timing: When it arrived, if it was streamed.
 
     Example:
         ```python

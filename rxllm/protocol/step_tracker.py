@@ -25,7 +25,7 @@ class StepTracker:
     """`feed` passes each event on to `emit`. So does `close`, with the events that it makes."""
 
     def __init__(self, emit: Callable[[Event], None] | None = None, *, is_live: bool = True) -> None:
-        """Only a live stream's endings get timings. A stored one must read the same each time."""
+        """Unless `is_live`, endings get no timings, so that a stored stream reads the same each time."""
         self._emit, self._is_live = emit, is_live
         self.events: list[Event] = []  # of the open step; deltas may be appended here in place of `feed`
         self.identity: Identity | None = None  # the ids of the open step's response, if its owner learns them
@@ -41,7 +41,7 @@ class StepTracker:
     def feed(self, event: Event) -> None:
         if self._held is not None:
             self.flush()
-        if type(event) is TextDelta:
+        if type(event) is TextDelta:  # nearly every event, so it skips the other checks
             pass
         elif type(event) is ContentStart:
             self._first_output_at = self._first_output_at or monotonic()
@@ -105,12 +105,11 @@ class StepTracker:
 
 
 def _after_loop(end: StepEnd, loop_end: LoopEnd) -> StepEnd:
-    """If a loop ended while the model meant to go on, its last step is no finished answer."""
+    """Marks the last step as unfinished if the loop ended while the model meant to go on."""
     reason = loop_end.reason
     if end.purpose == "resume" and (at := last_answer(loop_end.transcript.messages)) is not None:
-        end = replace(
-            end, message=loop_end.transcript[at]
-        )  # this run asked nothing, so an earlier answer stands
+        # This run made no request, so its answer is the one from before it.
+        end = replace(end, message=loop_end.transcript[at])
     if end.status != "completed" or reason in (end.reason, "stop", "tool-called"):
         return end
     status: Status = "cancelled" if reason in _CANCELLATIONS else "incomplete"

@@ -5,7 +5,7 @@ from rxllm.sinks.display import display, last_displayed
 from rxllm.sinks.final_message import final_message
 from rxllm.sinks.iterate import iterate
 from rxllm.sinks.output import output
-from rxllm.sinks.publish import publish
+from rxllm.sinks.publish import Publication, publish
 from rxllm.sinks.result import result
 from rxllm.sinks.results import results
 from rxllm.sinks.rows import rows
@@ -15,6 +15,7 @@ from rxllm.sinks.timeline import timeline
 from rxllm.sinks.transcript import transcript
 
 __all__ = [
+    "Publication",
     "dispatch",
     "display",
     "final_message",

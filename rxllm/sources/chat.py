@@ -59,6 +59,8 @@ def chat(model: ModelLike, input: Input, **options: Unpack[ChatOptions]) -> Stre
             becomes the nearest that it has.
         prompt_cache: `True` or "short" has the provider cache the prompt for minutes, and "long" for an hour
             or more.
+        background: `True` has the provider go on with the answer if the connection drops, and follows it
+            again. A function does the same, and is given the response's id. Only the Responses API has this.
         headers: Extra HTTP headers.
         provider_options: Anything else for the request's body. It is merged in, and `None` removes a field.
         models: The `Models` in which the name is looked up. By default, `default_models`.

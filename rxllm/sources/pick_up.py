@@ -43,9 +43,8 @@ def pick_up(model: str | Model, response_id: str, **options: Unpack[PickUpOption
         assert message.text == "Done."
         ```
     """
-    for name in options:
-        if name not in PickUpOptions.__annotations__:
-            raise unknown_option(name, PickUpOptions.__annotations__)
+    if unknown := options.keys() - PickUpOptions.__annotations__.keys():
+        raise unknown_option(min(unknown), PickUpOptions.__annotations__)
     if not isinstance(response_id, str) or not response_id:
         raise MisuseError(f"pick_up takes the id of a response, not {response_id!r}.")
     asked: Any = {**options, "background": True}

@@ -93,7 +93,9 @@ class Redactor:
             return self.text(value)
         if isinstance(value, Mapping):
             if value.get("logprobs") and value.get("type") in ("text", "text.delta"):  # see `annotations`
-                return self.value({key: item for key, item in value.items() if key != "logprobs"}, has_signatures)
+                return self.value(
+                    {key: item for key, item in value.items() if key != "logprobs"}, has_signatures
+                )
             keys, items = list(value), list(value.values())
             new_keys = self.value(keys)
             new_items = [

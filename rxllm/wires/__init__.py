@@ -7,13 +7,26 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from rxllm.protocol.errors import unknown_name
+from rxllm.protocol.fragments import CallFragment, Frame, Piece, UsageReport
 from rxllm.protocol.loose_input import read_with
 from rxllm.protocol.messages import Message
 from rxllm.wires.request import HttpRequest, Request
 from rxllm.wires.translator import Translator
 from rxllm.wires.wire import Wire
 
-__all__ = ["HttpRequest", "Request", "Translator", "Wire", "get_wire", "register_wire", "wire_names"]
+__all__ = [
+    "CallFragment",
+    "Frame",
+    "HttpRequest",
+    "Piece",
+    "Request",
+    "Translator",
+    "UsageReport",
+    "Wire",
+    "get_wire",
+    "register_wire",
+    "wire_names",
+]
 
 # Loaded on first use. Each package has a `WIRE`.
 _BUILT_IN = ("openai-chat", "openai-responses", "anthropic", "gemini", "bedrock", "cohere", "ollama")
