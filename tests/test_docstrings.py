@@ -44,7 +44,8 @@ def descriptions(docstring):
 def parameters(value):
     if is_typeddict(value):
         return dict.fromkeys(value.__annotations__.keys() - ChatOptions.__annotations__.keys())
-    if inspect.isclass(value) and not hasattr(value, "__struct_fields__"):
+    is_record = hasattr(value, "__struct_fields__") or hasattr(value, "_fields")
+    if inspect.isclass(value) and not is_record:
         if not is_ours(value.__init__):
             return {}
         value = value.__init__

@@ -34,10 +34,10 @@ def sse_decode(*, limits: Limits = DEFAULT_LIMITS) -> Operator[bytes, Frame | En
     Example:
         ```python
         from rxllm import operators as ops, sources
+        from rxllm.wires import Frame
 
-        body = b'data: {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}\\n\\n'
-        frames = sources.from_bytes(body).pipe(ops.sse_decode())
-        assert "Hi" in [frame async for frame in frames][0].data
+        frames = sources.from_bytes(b"data: Hi\\n\\n").pipe(ops.sse_decode())
+        assert [frame async for frame in frames][0] == Frame("Hi")
         ```
     """
     return _frames(SseFramer, limits)

@@ -29,9 +29,9 @@ class PartStream(Stream[Delta], Generic[P]):
     Example:
         ```python
         from rxllm import operators as ops
-        from rxllm import sinks, sources
+        from rxllm import Text, sinks, sources
 
-        parts = []
+        parts: list[ops.PartStream[Text]] = []
         await sources.chat(sources.fake("Hi there."), "Hi").pipe(ops.demux(text=parts.append), sinks.result())
         assert (await parts[0].done).text == "Hi there."
         ```

@@ -29,7 +29,7 @@ def timeout(
 
         slow = sources.chat(sources.fake("Too late.", delay=60), "Hello.")
         end = await slow.pipe(ops.timeout(first_output=0.01), sinks.result())
-        assert end.error.kind == "timeout"
+        assert end.error and end.error.kind == "timeout"
         ```
     """
     check_seconds(first_output=first_output, silence=silence, total=total)

@@ -46,7 +46,7 @@ def to_aiostream(source: Observable[Out]) -> "AioStream[Out]":
         from rxllm import pipelines, sources
 
         last = await pipelines.to_aiostream(sources.chat(sources.fake("Hi."), "Hello."))
-        assert last.message.text == "Hi."
+        assert last.type == "step.end" and last.message.text == "Hi."
         ```
     """
     stream: AioStream[Out] = _import_aiostream("to_aiostream").core.Stream(iterate(source).__aiter__)

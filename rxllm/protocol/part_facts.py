@@ -19,7 +19,8 @@ class PartTiming(Struct, frozen=True, gc=False):
 
         model = sources.fake([Reasoning("The moon pulls."), "Twice a day."])
         message = await sources.chat(model, "How often?").pipe(sinks.final_message())
-        print(f"Thought for {message.content[0].timing.duration:.0f} s")
+        if timing := message.content[0].timing:
+            print(f"Thought for {timing.duration:.0f} s")
         ```
     """
 

@@ -32,7 +32,7 @@ def from_events(
         from rxllm import sinks, sources
 
         end = await sources.from_events(b'data: {"type":"step.start"}\\n\\n').pipe(sinks.result())
-        assert end.error.kind == "truncated-stream"
+        assert end.error and end.error.kind == "truncated-stream"
         ```
     """
     chunks = body if isinstance(body, Observable) else from_bytes(body)

@@ -41,8 +41,7 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
         ```python
         import msgspec
 
-        from rxllm.protocol.fragments import Frame, Piece
-        from rxllm.wires import Translator
+        from rxllm.wires import Frame, Piece, Translator
 
         class Words(Translator[str]):
             wire = "words"
@@ -51,7 +50,8 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
             def translate(self, payload, frame):
                 self.put(Piece("text", payload))
 
-        translator, fragments = Words(), []
+        fragments: list[object] = []
+        translator = Words()
         translator.emit = fragments.append
         translator.feed(Frame('"Hi"'))
         assert fragments == [Piece("text", "Hi")]

@@ -72,11 +72,14 @@ def register_operator(function: Callable[P, T], name: str | None = None) -> Call
         ```python
         from reactivex import operators as rx
 
-        from rxllm import pipelines
+        from rxllm import Event, pipelines
 
         @pipelines.register_operator
         def only(type: str):
-            return rx.filter(lambda event: event.type == type)
+            def is_wanted(event: Event) -> bool:
+                return event.type == type
+
+            return rx.filter(is_wanted)
 
         pipeline = pipelines.Pipeline.from_dict({"operators": [{"only": "text.delta"}]})
         ```
