@@ -19,6 +19,7 @@ from rxllm.operators.retry import fallback, retry
 from rxllm.operators.smoothing import coalesce, smooth
 from rxllm.operators.snapshots import Snapshot, snapshots
 from rxllm.operators.stop_at import stop_at
+from rxllm.operators.stopping import Stopping
 from rxllm.operators.text import text
 from rxllm.operators.text_calls import parse_tool_calls
 from rxllm.operators.think_tags import split_think_tags
@@ -28,12 +29,15 @@ from rxllm.operators.tool_running.state import ToolRun
 from rxllm.operators.tracing.operator import trace
 from rxllm.operators.typed_output import elements, partial_output
 from rxllm.parsing.json_patches import Patch
+from rxllm.runtime.flow import Stop
 
 __all__ = [
     "JsonUpdate",
     "PartStream",
     "Patch",
     "Snapshot",
+    "Stop",
+    "Stopping",
     "ToolRun",
     "accumulate_cost",
     "assemble",

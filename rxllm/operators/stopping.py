@@ -5,9 +5,26 @@ from rxllm.runtime.stage import Stage
 
 
 class Stopping(Stage[Event, Event]):
-    """The base of operators that end a stream early. The source makes the ending, and it passes through here.
+    """The base of an operator that ends a stream early. The source then ends its step, so nothing is lost.
 
-    Subclasses call `stop`, and override `step_started`, `step_ended` or `saw`.
+    Override `step_started`, `step_ended` or `saw`, and call `stop`.
+
+    Example:
+        ```python
+        from rxllm import Event, operator, sinks, sources
+        from rxllm import operators as ops
+
+        class FirstWordOnly(ops.Stopping):
+            watches_events = True
+
+            def saw(self, event: Event) -> None:
+                if event.type == "text.delta":
+                    self.stop(ops.Stop("enough"))
+
+        answer = sources.chat(sources.fake("One two three."), "Count.")
+        end = await answer.pipe(operator(FirstWordOnly), sinks.result())
+        assert (end.message.text, end.reason) == ("One", "enough")
+        ```
     """
 
     watches_events = False  # set it to have `saw` called
@@ -26,20 +43,41 @@ class Stopping(Stage[Event, Event]):
         self.connect(self.upstream)
 
     def step_started(self, start: StepStart) -> None:
-        """Called before a `step.start` is passed on."""
+        """Called before a `step.start` is passed on.
+
+        Args:
+            start: The event.
+        """
 
     def step_ended(self, end: StepEnd) -> StepEnd:
-        """Returns the `step.end` to pass on."""
+        """Returns the `step.end` to pass on.
+
+        Args:
+            end: The one that the source emitted.
+        """
         return end
 
     def saw(self, event: Event) -> None:
-        """Called after each event has been passed on."""
+        """Called after each event has been passed on.
+
+        Args:
+            event: The event. Set `watches_events` to get any.
+        """
 
     def stop(self, stop: Stop) -> None:
-        """Asks the source to end. It may be called from any thread."""
+        """Asks the source to end. It may be called from any thread.
+
+        Args:
+            stop: How the running step ends.
+        """
         self.upstream.request_stop(stop)
 
     def on_next(self, event: Event) -> None:
+        """Passes an event on, and calls the three hooks.
+
+        Args:
+            event: What the source emitted.
+        """
         self.__is_empty = False
         if type(event) is StepStart:
             self.step_started(event)

@@ -38,9 +38,19 @@ StepRequest = tuple[Transcript, Mapping[str, Any]]
 
 
 class Stop(NamedTuple):
-    """The running step ends as `cancelled` with this reason, or as `failed` with this error.
+    """A request to end a stream, for `Stopping.stop`.
 
-    A `gentle` stop lets the running step and its tools finish, and only forbids another step.
+    Attributes:
+        reason: The running step ends as `cancelled`, with this reason.
+        error: If given, the step ends as `failed`, with this error.
+        gentle: Lets the running step and its tools finish, and only forbids another step.
+
+    Example:
+        ```python
+        from rxllm import operators as ops
+
+        after_this_step = ops.Stop("closing-time", gentle=True)
+        ```
     """
 
     reason: str = "cancelled"
