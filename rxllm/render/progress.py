@@ -47,9 +47,9 @@ class Progress(Struct, frozen=True, kw_only=True):
 
     Example:
         ```python
-        from rxllm import pipelines, sources
+        from rxllm import Progress, pipelines, sources
 
-        seen = []
+        seen: list[Progress] = []
         await pipelines.batch(sources.fake("Yes."), ["One?", "Two?"], progress=seen.append)
         assert [progress.done for progress in seen] == [1, 2]
         ```
@@ -65,7 +65,12 @@ class Progress(Struct, frozen=True, kw_only=True):
     seconds: float = 0
 
     def after(self, end: StepEnd, seconds: float) -> "Progress":
-        """The progress with one more result, `end`, which came `seconds` after the start."""
+        """Returns the progress with one more result.
+
+        Args:
+            end: The result.
+            seconds: When it came, counted from the start of the batch.
+        """
         cost = end.total_cost
         return replace(
             self,

@@ -12,7 +12,19 @@ _MAX_LANES = 48
 
 @dataclass(frozen=True)
 class Timeline:
-    """A notebook shows it. `svg` is a whole SVG document, with no script and no link."""
+    """The picture that `sinks.timeline` gives. A notebook shows it.
+
+    Attributes:
+        svg: A whole SVG document, with no script and no link.
+
+    Example:
+        ```python
+        from rxllm import sinks, sources
+
+        timeline = await sources.chat(sources.fake("At noon."), "Tide?").pipe(sinks.timeline())
+        assert "<svg" in timeline.svg
+        ```
+    """
 
     svg: str = field(repr=False)
 

@@ -49,8 +49,8 @@ def last_displayed() -> Message | Results:
         ```python
         from rxllm import sinks, sources
 
-        await sources.chat(sources.fake("At noon."), "High tide?").pipe(sinks.display())
-        assert sinks.last_displayed().text == "At noon."
+        message = await sources.chat(sources.fake("At noon."), "High tide?").pipe(sinks.display())
+        assert sinks.last_displayed() == message
         ```
     """
     if _last is None:

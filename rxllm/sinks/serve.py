@@ -9,6 +9,7 @@ from rxllm.protocol.errors import missing_extra, unknown_name
 from rxllm.protocol.events import Event
 from rxllm.protocol.limits import check_seconds
 from rxllm.runtime.naming import named
+from rxllm.web.notes import Data
 from rxllm.web.privacy import Private, revealed
 from rxllm.web.turn import Turn
 
@@ -25,7 +26,7 @@ def serve(
     reveal: Private | Iterable[Private] = (),
     heartbeat: float | None = 15,
     headers: Mapping[str, str] | None = None,
-) -> Callable[[Observable[Event]], "Response"]:
+) -> Callable[[Observable[Event | Data]], "Response"]:
     """Makes a stream the response of a Starlette or FastAPI endpoint.
 
     The source runs when the response is sent, at the client's pace, and stops if the client leaves.

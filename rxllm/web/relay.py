@@ -15,7 +15,7 @@ from rxllm.runtime.flow import Flow, Stop
 from rxllm.runtime.log import logger
 from rxllm.runtime.loops import call_soon, first_to_end, running_loop
 from rxllm.runtime.pull import Inbox
-from rxllm.web.notes import Note
+from rxllm.web.notes import Data, Note
 from rxllm.web.privacy import neutral
 
 if TYPE_CHECKING:
@@ -24,13 +24,13 @@ if TYPE_CHECKING:
 Batches = AsyncGenerator[Sequence[Event | Note], None]
 
 
-async def batches_of(source: Observable[Event]) -> Batches:
+async def batches_of(source: Observable[Event | Data]) -> Batches:
     """All that has arrived, as soon as there is any. While the reader is away, the source is held.
 
     Leaving early asks the source to stop, so that costs, budgets and listeners still get their `step.end`.
     """
     loop = asyncio.get_running_loop()
-    inbox: Inbox[Event] = Inbox(Flow.of(loop=loop))
+    inbox: Inbox[Any] = Inbox(Flow.of(loop=loop))
     items, arrival = inbox.items, loop.create_future()
 
     def wake() -> None:

@@ -21,7 +21,7 @@ from rxllm.runtime.loops import first_to_end
 from rxllm.stores.stored_stream import BAD_EVENT_ID, DONE, StoredStream, events_seen
 from rxllm.web.encoder import Encoder
 from rxllm.web.formats.api import ApiFormat
-from rxllm.web.notes import Note, Opening, read_note
+from rxllm.web.notes import Data, Note, Opening, read_note
 from rxllm.web.outgoing import Outgoing, sse_events
 from rxllm.web.privacy import Private, neutral
 from rxllm.web.relay import Batches, KeptAlive, Relay, batches_of
@@ -42,7 +42,7 @@ class EventStreamResponse(Response):
 
     def __init__(
         self,
-        source: Observable[Event],
+        source: Observable[Event | Data],
         format: type[Encoder],
         turn: Turn | None,
         reveal: frozenset[Private],
@@ -109,7 +109,7 @@ class _Exchange:
         await self._start()
         await self._send({"type": "http.response.body", "body": self._last, "more_body": False})
 
-    async def _send_live(self, source: Observable[Event]) -> None:
+    async def _send_live(self, source: Observable[Event | Data]) -> None:
         turn, field = self._turn, self._format.first_field
         encoder = self._format(_without_recap(turn._opening) if turn else None, streams=self._streams)
         relay = Relay(
