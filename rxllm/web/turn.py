@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from os import urandom
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from rxllm.catalog.options import ChatOptions
@@ -40,7 +41,8 @@ class Turn:
         tools: The client's own tools. One that has the name of a server's tool gives way to that.
         decisions: The approvals and denials that were verified, for `pipelines.loop`.
         options: The sampling options of an API request, for `**turn.options`. A browser sets none.
-        chat_id: The browser's id for the conversation. Check that the user may open it.
+        chat_id: The browser's id for the conversation. Check that the user may open it. A request with no id
+            gets a new random one, so that such requests never share a session.
         model: The model that an API request names.
         streams: Whether the client asked for a stream.
         regenerates: Whether the client says that it wants its last answer again.
@@ -61,7 +63,7 @@ class Turn:
     tools: tuple[ToolSpec, ...] = ()
     decisions: Mapping[str, bool | Deny | Answer] = field(default_factory=dict)
     options: ChatOptions = field(default_factory=ChatOptions)
-    chat_id: str | None = None
+    chat_id: str = field(default_factory=lambda: urandom(16).hex())
     model: str | None = None
     streams: bool = True
     regenerates: bool = False
@@ -120,7 +122,7 @@ class Turn:
     def _sealer(self) -> "Sealer | None":
         from rxllm.web.sealer import Sealer
 
-        return Sealer(self._seal, self.chat_id, self._waits) if self._seal else None
+        return Sealer(self._seal, self._opening.chat_id, self._waits) if self._seal else None
 
 
 def read_request(
@@ -170,7 +172,7 @@ def read_request(
             Transcript(tuple(request.messages)),
             request.tools,
             options=options,
-            chat_id=request.chat_id,
+            chat_id=request.chat_id or turn.chat_id,
             model=request.opening.model,
             streams=request.streams,
             regenerates=bool(request.regenerates),
