@@ -1,8 +1,10 @@
 """One request of a chat client, read and checked."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from os import urandom
+from time import monotonic
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from rxllm.catalog.options import ChatOptions
@@ -27,6 +29,9 @@ RequestFormat = Literal["ai-sdk", "ai-sdk-6", "ag-ui", "openai", "openai-respons
 
 MAX_BYTES = 32 * MIB
 _BROWSER_FORMATS = ("ai-sdk", "ai-sdk-6", "ag-ui")
+# A stopped answer holds its session while its tools end and it is saved. The next message often comes sooner.
+_SECONDS_FOR_SESSION = 3
+_BUSY = "This conversation is still being answered. Try again when that answer has ended."
 # The input of a refused turn. It says nothing, but lets the endpoint go on to `sinks.serve`.
 _NO_INPUT = Transcript((Message("user"),))
 
@@ -47,7 +52,7 @@ class Turn:
         streams: Whether the client asked for a stream.
         regenerates: Whether the client says that it wants its last answer again.
         body: The parsed JSON, for fields of your own.
-        error: Why the request is refused. Then `sinks.serve` answers 400, and subscribes to nothing.
+        error: Why the request is refused. Then `sinks.serve` answers with its status, and runs nothing.
 
     Example:
         ```python
@@ -79,6 +84,9 @@ class Turn:
         The client's history is ignored. An approval counts if its call waits in the session, on any worker
         and with no secret. If the user regenerates an answer or edits a message, the session is rewound.
 
+        If an earlier answer still holds the session, this waits up to three seconds for it to end. After
+        that the turn is refused, with the status 409.
+
         Args:
             session: The session that the loop will be given.
 
@@ -97,6 +105,8 @@ class Turn:
 
         if (request := self._request) is None:
             return self
+        if not await _becomes_free(session):
+            return self._refused(_BUSY, 409)
         saved = (await session.transcript()).messages
         try:
             new, keep = new_messages(request, saved)
@@ -105,14 +115,16 @@ class Turn:
                 raise ValueError("This conversation is unknown, and the request has no message to begin it.")
             if keep is not None:
                 await session.rewind(keep)
-        except (ValueError, SessionBusyError) as error:
+        except SessionBusyError:
+            return self._refused(_BUSY, 409)
+        except ValueError as error:
             return self._refused(str(error))
         # The session keeps what a seal would hold, so none is made.
         return replace(self, input=Transcript(tuple(new)), decisions=decisions, error=None, _seal=None)
 
-    def _refused(self, why: str) -> "Turn":
+    def _refused(self, why: str, status: int = 400) -> "Turn":
         return replace(
-            self, input=_NO_INPUT, decisions={}, error=ErrorInfo("invalid-request", why, status=400)
+            self, input=_NO_INPUT, decisions={}, error=ErrorInfo("invalid-request", why, status=status)
         )
 
     @property
@@ -123,6 +135,20 @@ class Turn:
         from rxllm.web.sealer import Sealer
 
         return Sealer(self._seal, self._opening.chat_id, self._waits) if self._seal else None
+
+
+async def _becomes_free(session: Session) -> bool:
+    deadline = monotonic() + _SECONDS_FOR_SESSION
+    while True:
+        try:
+            writer = await session.store.hold(session.id)
+        except SessionBusyError:
+            if monotonic() >= deadline:
+                return False
+            await asyncio.sleep(0.05)
+        else:
+            await writer.close(finished=True)
+            return True
 
 
 def read_request(

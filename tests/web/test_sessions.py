@@ -1,5 +1,6 @@
 """An endpoint that keeps its conversations in sessions."""
 
+import asyncio
 import json
 
 import pytest
@@ -28,3 +29,26 @@ async def test_a_bad_body_reaches_its_400_though_the_session_is_named_by_the_cha
     turn = web.read_request(format, b"not JSON")
     turn = await turn.in_session(Session(MemoryStore(), turn.chat_id))
     assert turn.error.status == 400
+
+
+async def test_a_message_sent_right_after_stop_is_answered():
+    store = MemoryStore()
+    first = await post(store, sources.fake("word " * 5000, delay=0.001), "One", id="7")
+    await first.sees(b"word")
+    posting = asyncio.create_task(post(store, sources.fake("Second."), "Two", id="7"))
+    await asyncio.sleep(0)  # it finds the session held
+    assert not posting.done()
+    await first.leave()
+    assert b"Second." in (await (await posting)).body
+    saved = await Session(store, "chat/7").transcript()
+    assert [message.text[:4] for message in saved] == ["One", "word", "Two", "Seco"]
+
+
+async def test_a_session_that_stays_busy_is_a_409_that_hides_its_id(monkeypatch):
+    monkeypatch.setattr("rxllm.web.turn._SECONDS_FOR_SESSION", 0)
+    store = MemoryStore()
+    writer = await store.hold("chat/7")
+    client = await (await post(store, sources.fake("Hi."), "Two", id="7"))
+    await writer.close(finished=True)
+    assert (client.status, b"still being answered" in client.body) == (409, True)
+    assert b"chat/7" not in client.body
