@@ -77,7 +77,10 @@ class BatchRun(Producer[BatchResults]):
 
     def on_completed(self) -> None:
         """Emits the results so far. A caller that stops waiting may call it while requests still run."""
-        results = BatchResults(self._ends, self._prompt_texts, self._outputs)
+        index = getattr(self._job.prompts, "index", None)  # a pandas Series has labels; a list has a method
+        results = BatchResults(
+            self._ends, self._prompt_texts, self._outputs, index if hasattr(index, "take") else None
+        )
         if error := self._callback_error:
             vars(error)["partial"] = results
             error.add_note("The progress function raised this. The results so far are in `.partial`.")

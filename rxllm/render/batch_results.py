@@ -33,6 +33,7 @@ class BatchResults(list[StepEnd]):
         ends: The results.
         prompts: For each, the text of its prompt's last user message.
         outputs: For each, its answer as the type that `output=` named, or `None`.
+        index: The index of the pandas Series that held the prompts, if one did.
 
     Example:
         ```python
@@ -45,10 +46,15 @@ class BatchResults(list[StepEnd]):
     """
 
     def __init__(
-        self, ends: Iterable[StepEnd] = (), prompts: Sequence[str | None] = (), outputs: Sequence[Any] = ()
+        self,
+        ends: Iterable[StepEnd] = (),
+        prompts: Sequence[str | None] = (),
+        outputs: Sequence[Any] = (),
+        index: Any = None,
     ) -> None:
         super().__init__(ends)
         self._as_run, self._prompts, self._outputs = tuple(self), prompts, outputs
+        self._index = index
 
     def rows(self) -> list[dict[str, Any]]:
         """A dict for each result, with `None` for what is not known.
@@ -69,6 +75,8 @@ class BatchResults(list[StepEnd]):
     def to_pandas(self) -> Any:
         """The `rows` as a pandas DataFrame.
 
+        If the prompts were a pandas Series, it has that index, so its columns line up with your own table.
+
         Example:
             ```python
             from rxllm import pipelines, sources
@@ -78,9 +86,12 @@ class BatchResults(list[StepEnd]):
             ```
         """
         pandas, columns = import_module("pandas"), self._columns()
-        return pandas.DataFrame(
+        frame = pandas.DataFrame(
             {name: pandas.Series(columns[name], dtype=kind) for name, (kind, _) in _COLUMNS.items()}
         )
+        if self._index is not None and None not in (positions := self._positions(self)):
+            frame.index = self._index.take(positions)
+        return frame
 
     def to_polars(self) -> Any:
         """The `rows` as a polars DataFrame.
@@ -118,11 +129,14 @@ class BatchResults(list[StepEnd]):
         hint = ". to_pandas() or to_polars() gives them whole."
         return page(table + div(QUIET, text(self._summary() + hint)))
 
-    def _rows(self, ends: Iterable[StepEnd]) -> Iterator[dict[str, Any]]:
+    def _positions(self, ends: Sequence[StepEnd]) -> list[int | None]:
+        """Each result's place among the prompts, or `None` for one that was added to the list later."""
         # The list may have been sorted or edited, and equal results may belong to different prompts.
         positions = {id(end): at for at, end in enumerate(self._as_run[: len(self._prompts)])}
-        for end in ends:
-            at = positions.get(id(end))
+        return [positions.get(id(end)) for end in ends]
+
+    def _rows(self, ends: Sequence[StepEnd]) -> Iterator[dict[str, Any]]:
+        for end, at in zip(ends, self._positions(ends), strict=True):
             yield _row(end, None, None) if at is None else _row(end, self._prompts[at], self._outputs[at])
 
     def _columns(self) -> dict[str, list[Any]]:
@@ -133,7 +147,7 @@ class BatchResults(list[StepEnd]):
         """The cells of the first rows and the last."""
         everything, half = range(len(self)), _ROWS_AT_EACH_END
         positions = sorted({*everything[:half], *everything[-half:]})
-        rows = self._rows(self[at] for at in positions)
+        rows = self._rows([self[at] for at in positions])
         shown = [(str(at), *_cells(row, width)) for at, row in zip(positions, rows, strict=True)]
         if len(self) > len(shown):
             shown.insert(half, ("…",) * len(_HEADINGS))
