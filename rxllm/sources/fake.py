@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -67,8 +67,8 @@ def fake(
                 ErrorInfo("context-overflow", f"{tokens} tokens exceed the window of {context_window}.")
             )
         reply = replies[min(number, len(replies) - 1)]
-        reply = reply(sent) if callable(reply) else reply
-        return _Reply(_chunks([reply] if isinstance(reply, Item) else reply, f"{id}-{number}", tokens), delay)
+        items = _items(reply(sent) if callable(reply) else reply)
+        return _Reply(_chunks(items, f"{id}-{number}", tokens), delay)
 
     return Model(
         provider="fake",
@@ -98,6 +98,18 @@ def fake_call(name: str, /, **arguments: Any) -> ToolCall:
         ```
     """
     return ToolCall("", name, arguments)
+
+
+def _items(reply: Scripted) -> list[Item]:
+    is_several = isinstance(reply, Iterable) and not isinstance(reply, str | bytes | Mapping)
+    items: list[Any] = [*reply] if is_several else [reply]  # type: ignore[misc]
+    for item in items:
+        if not isinstance(item, Item):
+            raise MisuseError(
+                f"sources.fake cannot reply with {item!r:.60}. Give text, such as json.dumps(value), "
+                "or a fake_call(...)."
+            )
+    return items
 
 
 def _chunks(items: Sequence[Item], id: str, input_tokens: int) -> Iterator[bytes]:
