@@ -2,10 +2,30 @@
 
 import pytest
 
-from rxllm import MisuseError, pipelines, sources
+from rxllm import Budget, MisuseError, pipelines, sinks, sources, web
 
 
 @pytest.mark.parametrize("reply", [{"a": 1}, [{"a": 1}], 7, b"Hi", lambda sent: None])
 async def test_a_scripted_reply_that_is_not_text(reply):
     with pytest.raises(MisuseError, match=r"sources\.fake cannot reply with .*json\.dumps"):
         await pipelines.complete(sources.fake(reply), "Hi")
+
+
+HI = sources.fake("Hi.")
+MISTAKES = {
+    "every answer streams": lambda: sources.chat(HI, "Hi", stream=True),
+    "Use .pipe(ops.budget(": lambda: pipelines.loop(HI, "Hi", budget=Budget(tokens=9)),
+    "Use ops.rate_limit(": lambda: pipelines.batch(HI, ["Hi"], rate_limit=5),
+    "pipe takes operators": lambda: sources.chat(HI, "Hi").pipe(Budget(tokens=9)),
+    "publish takes a store": lambda: sinks.publish("chats.db"),
+    "dict of functions": lambda: web.gateway({"name": "openai/gpt-5"}),
+    "from a turn to its answer": lambda: web.gateway(["steady.yaml"]),
+    "await request.body()": lambda: web.read_request("ai-sdk", {"messages": []}),
+}
+
+
+@pytest.mark.parametrize("advice", MISTAKES)
+def test_a_wrong_argument_is_refused_at_once(advice):
+    with pytest.raises(MisuseError) as raised:
+        MISTAKES[advice]()
+    assert advice in str(raised.value)

@@ -57,6 +57,9 @@ _ELSEWHERE = {
     "top_logprobs": "logprobs=, with the number of alternatives",
     "extra_body": "provider_options=",
     "response_format": "output=",
+    "stream": "no option: every answer streams, and pipelines.complete(...) gives it whole",
+    "budget": ".pipe(ops.budget(Budget(...)))",
+    "rate_limit": "ops.rate_limit(RateLimit(...)), in .pipe(...) or in each_step=[...]",
 }
 
 

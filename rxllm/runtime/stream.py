@@ -86,6 +86,10 @@ class Stream(Staged[Out], Observable[Out]):
             for apply in operators:
                 if is_uncalled(apply):
                     raise MisuseError(f"Call {apply.__name__} to get an operator: {apply.__name__}().")
+                if not callable(apply):
+                    raise MisuseError(
+                        f"pipe takes operators and sinks, such as ops.budget(...), not {apply!r:.60}."
+                    )
                 piped = apply(piped)
             return as_stream(piped) if type(piped) is Observable else piped
 

@@ -76,6 +76,8 @@ def publish(
         assert (await sources.from_store(store, publication.id).pipe(sinks.final_message())).text == "Noon."
         ```
     """
+    if not hasattr(store, "create"):
+        raise MisuseError(f"publish takes a store, such as MemoryStore(), not a {type(store).__name__}.")
     if id is not None and not (isinstance(id, str) and id):
         raise MisuseError(f"A stream's id is a string that is not empty, not {id!r}.")
     shown = revealed(reveal)

@@ -48,6 +48,11 @@ def gateway(
         raise missing_extra("web.gateway", "web") from None
     from rxllm.web.gateway_app import Gateway
 
+    if not (isinstance(models, Mapping) and models and all(map(callable, models.values()))):
+        raise MisuseError(
+            "gateway takes a dict of functions from a turn to its answer, such as "
+            '{"name": lambda turn: sources.chat("openai/gpt-5", turn.input)}.'
+        )
     if key is not None and not (isinstance(key, str) and key.strip()):
         raise MisuseError("The key is a string that is not blank.")
     return Gateway(dict(models), key, revealed(reveal), max_bytes)

@@ -186,7 +186,9 @@ def read_request(
     if format not in get_args(RequestFormat):
         raise unknown_name("format", format, get_args(RequestFormat))
     if not isinstance(body, bytes | bytearray | str):
-        raise MisuseError(f"Give the body as it came, in bytes, not as a {type(body).__name__}.")
+        raise MisuseError(
+            f"Give the body in bytes, as `await request.body()` does, not as a {type(body).__name__}."
+        )
     seal = Seal(secret) if format in _BROWSER_FORMATS else None
     turn = Turn(format)
     try:
