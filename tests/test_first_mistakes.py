@@ -2,7 +2,7 @@
 
 import pytest
 
-from rxllm import Budget, MisuseError, pipelines, sinks, sources, web
+from rxllm import Budget, MisuseError, OutputError, pipelines, sinks, sources, tool, web
 
 
 @pytest.mark.parametrize("reply", [{"a": 1}, [{"a": 1}], 7, b"Hi", lambda sent: None])
@@ -29,3 +29,17 @@ def test_a_wrong_argument_is_refused_at_once(advice):
     with pytest.raises(MisuseError) as raised:
         MISTAKES[advice]()
     assert advice in str(raised.value)
+
+
+async def test_typed_output_of_a_loop_that_waits_for_approval():
+    pay = tool(approval=True, name="pay")(lambda: "Paid.")
+    agent = pipelines.loop(sources.fake(sources.fake_call("pay")), "Pay.", tools=[pay], output=list[int])
+    with pytest.raises(OutputError, match=r"a tool call is waiting.*decisions="):
+        await agent.pipe(sinks.output(list[int]))
+
+
+def test_a_base_url_in_a_spec():
+    with pytest.raises(MisuseError, match="OPENAI_BASE_URL"):
+        pipelines.Pipeline.from_dict(
+            {"source": {"chat": {"model": "vllm/m", "base_url": "http://127.0.0.1"}}}
+        )

@@ -74,6 +74,12 @@ def read_output(message: Message, output: Any) -> Any:
 
 def json_in(message: Message) -> Any:
     """The JSON value that a finished answer holds. Raises `OutputError`."""
+    if message.reason == "waiting":
+        raise OutputError(
+            "There is no answer yet: a tool call is waiting. Run the loop again with decisions= for the "
+            "calls in `pending`, which the loop's end and its session have.",
+            message,
+        )
     if message.status not in ("completed", None):
         refusal = f" The model refused: {message.refusal}" if message.refusal else ""
         raise OutputError(f"The answer is {message.status} ({message.reason}).{refusal}", message)

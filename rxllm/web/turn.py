@@ -186,9 +186,7 @@ def read_request(
     if format not in get_args(RequestFormat):
         raise unknown_name("format", format, get_args(RequestFormat))
     if not isinstance(body, bytes | bytearray | str):
-        raise MisuseError(
-            f"Give the body in bytes, as `await request.body()` does, not as a {type(body).__name__}."
-        )
+        raise MisuseError(f"The body is bytes, from `await request.body()`, not a {type(body).__name__}.")
     seal = Seal(secret) if format in _BROWSER_FORMATS else None
     turn = Turn(format)
     try:

@@ -15,7 +15,8 @@ CONNECTION = frozenset(
 )
 USE_A_NAMED_MODEL = (
     "A spec cannot say where a request goes or what is sent along with it. Set that on a Model in Python, "
-    'add it with rxllm.default_models.add(model), and name it as "provider/id".'
+    'add it with rxllm.default_models.add(model), and name it as "provider/id". '
+    "For a server of your own, a variable such as OPENAI_BASE_URL or VLLM_BASE_URL also sets the address."
 )
 
 _KEY_LIKE = re.compile(r"[\w-]{20}", re.ASCII)
