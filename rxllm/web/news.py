@@ -13,13 +13,21 @@ def new_messages(request: ClientRequest, saved: Sequence[Message]) -> tuple[list
     sent = request.messages
     if (keep := _point_of_return(request, saved)) is not None:
         return sent[-1:], keep
-    new, unanswered = _after_last_answer(sent), _after_last_answer(saved)
+    new = _after_last_answer(sent)
     # A message that got no answer was saved all the same, and the client sends it again.
-    overlap = min(len(new), len(unanswered), _MOST_UNANSWERED)
-    while overlap and new[:overlap] != unanswered[-overlap:]:
-        overlap -= 1
+    # So does a client that left before it saw the answer begin, though its last message is always new.
+    seen = [message for message in saved if message.status != "cancelled"]
+    overlap = max(_overlap(_after_last_answer(saved), new), _overlap(_after_last_answer(seen), new[:-1]))
     opening = [] if saved else [message for message in sent if message.role == "system"]
     return [*opening, *new[overlap:]], None
+
+
+def _overlap(saved: list[Message], sent: list[Message]) -> int:
+    """How many messages at the end of `saved` are also at the start of `sent`."""
+    count = min(len(saved), len(sent), _MOST_UNANSWERED)
+    while count and sent[:count] != saved[-count:]:
+        count -= 1
+    return count
 
 
 def _after_last_answer(messages: Sequence[Message]) -> list[Message]:

@@ -52,3 +52,14 @@ async def test_a_session_that_stays_busy_is_a_409_that_hides_its_id(monkeypatch)
     await writer.close(finished=True)
     assert (client.status, b"still being answered" in client.body) == (409, True)
     assert b"chat/7" not in client.body
+
+
+@pytest.mark.parametrize(("again", "asked"), [(["One", "Two"], ["One", "Two"]), (["One"], ["One", "One"])])
+async def test_a_message_whose_stopped_answer_the_client_dropped_is_saved_once(again, asked):
+    store = MemoryStore()
+    first = await post(store, sources.fake("word " * 5000, delay=0.001), "One", id="7")
+    await first.sees(b"word")
+    await first.leave()
+    await (await post(store, sources.fake("Second."), *again, id="7"))
+    saved = await Session(store, "chat/7").transcript()
+    assert [message.text for message in saved if message.role == "user"] == asked
