@@ -38,7 +38,7 @@ _BLANK: Row = dict.fromkeys(
 
 @dataclass
 class _Context:
-    """What an event leaves unsaid, because earlier events of its stream have said it."""
+    """The values that a row takes over from earlier events of its stream."""
 
     step: int = -1
     model: str | None = None

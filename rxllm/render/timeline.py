@@ -85,7 +85,7 @@ def _annotate(lane: Lane, row: Row) -> None:
 
 
 def _subject(row: Row, position: int) -> tuple[str, object] | None:
-    """The kind of the row's lane, and what tells it from the step's other lanes of that kind."""
+    """The kind of the row's lane, and a key that is unique among the step's lanes of that kind."""
     if row["type"].startswith("step."):
         return "request", None
     if row["type"] == "input":
@@ -98,7 +98,7 @@ def _subject(row: Row, position: int) -> tuple[str, object] | None:
 
 
 def _fitted(lanes: list[Lane]) -> list[Lane]:
-    """Too many lanes share one for each kind: within each labelled stream if that is enough, else overall."""
+    """If there are too many lanes, merges those of one kind: in each labelled stream, or else across all."""
     if len(lanes) <= _MAX_LANES:
         return lanes
     by_stream = _merged(lanes, lambda lane: lane.label)

@@ -18,7 +18,17 @@ from rxllm.runtime.stream import Operator, operator
 
 
 class Results(dict[str, StepEnd], Showable):
-    """How each of several streams ended, by label."""
+    """How each of several streams ended: a dict from its label to its `StepEnd`.
+
+    Example:
+        ```python
+        from rxllm import sinks, sources
+
+        models = {"a": sources.fake("Noon."), "b": sources.fake("One.")}
+        results = await sources.compare(models, "High tide?").pipe(sinks.display())
+        assert results["b"].message.text == "One."
+        ```
+    """
 
 
 _last: Message | Results | None = None

@@ -24,7 +24,7 @@ from rxllm.web.turn import Turn
 
 
 class Publication:
-    """A stream that is being written. `ended` gives its last `step.end`, with nothing taken out.
+    """A stream that is being stored. Await `ended` for its last `step.end`, private data included.
 
     Args:
         id: Its id in the store.
@@ -44,7 +44,7 @@ class Publication:
         self._cancelled: ReplaySubject[None] = ReplaySubject(1)
 
     def cancel(self) -> None:
-        """From any thread. Readers see the step end as `cancelled`."""
+        """Stops the stream. Readers see the step end as `cancelled`. Any thread may call this."""
         self._cancelled.on_next(None)
 
     def __repr__(self) -> str:

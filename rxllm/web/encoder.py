@@ -19,7 +19,7 @@ from rxllm.wires.media import base64_of, known_media_type
 
 
 class Encoder(Machine[Event, bytes]):
-    """A format. The base class of `Walk`, and of our own format, which needs no translation."""
+    """Turns events into one format's payloads. Other projects' formats subclass it through `Walk`."""
 
     headers: ClassVar[dict[str, str]] = {}
     first_field: ClassVar[bytes] = b"data"  # or "event", where a payload is a name and then a data line
@@ -33,7 +33,7 @@ class Encoder(Machine[Event, bytes]):
         self.may_refuse = False  # nothing has been shown, so a failure can still be an HTTP status
 
     def note(self, note: Note) -> None:
-        """Takes what is not an event."""
+        """Takes a note, such as `Data`, which travels beside the events."""
 
     def finish(self, outcome: StepEnd) -> None:
         """Emits what comes before the terminal event."""
@@ -89,7 +89,7 @@ def web_url(url: str | None) -> str | None:
 
 
 def media_type_of(part: Image | File) -> str:
-    """Returns the part's media type, or the most that can be said of it."""
+    """Returns the part's media type, or a general one if it has none."""
     return known_media_type(part) or ("image/*" if type(part) is Image else "application/octet-stream")
 
 

@@ -74,7 +74,7 @@ class Gateway:
             if not any(compare_digest(each.encode("latin-1"), self.key.encode()) for each in offered):
                 raise StreamError(ErrorInfo("auth", "The API key is missing or wrong.", status=401))
             return
-        # The Host shows a site that has pointed its own name at this machine.
+        # Checking Host stops DNS rebinding, in which a site points its own name at this machine.
         name, _, port = headers.get("host", "").rpartition(":")
         host = name if port.isdigit() else headers.get("host", "")
         if not is_loopback(host) or (request.client and not is_loopback(request.client.host)):

@@ -1,4 +1,4 @@
-"""Works out what a request adds to a session. The session is believed, and the client's history is not."""
+"""Works out what a request adds to a session. The client's history is not trusted."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""What a browser format needs and no event says. Notes travel beside events, also through a store."""
+"""Notes: data for a browser that is in no event. They are sent and stored along with the events."""
 
 from contextlib import suppress
 from functools import cache
@@ -51,7 +51,7 @@ class Data(_Note, frozen=True, tag=_DATA_TAG):
 
 
 class Opening(_Note, frozen=True, tag="opening"):
-    """What the request said about its answer. It comes before any event."""
+    """The ids and state that the answer takes over from the request. It comes before any event."""
 
     message_id: str | None = None
     chat_id: str | None = None

@@ -1,4 +1,4 @@
-"""A stream on its way out of the process: always ended properly, sealed, made public, and encoded."""
+"""Prepares a stream for a client: closes open steps, encrypts or removes private data, and encodes it."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -51,7 +51,7 @@ class Outgoing:
         """Takes the next items."""
         tracker, encoder = self._tracker, self.encoder
         for item in items:
-            if type(item) is TextDelta and self._in_public_text:  # the steps between would only pass it on
+            if type(item) is TextDelta and self._in_public_text:  # fast path: no filter changes it
                 tracker.events.append(item)
                 encoder.feed(item)
                 continue
@@ -64,7 +64,7 @@ class Outgoing:
                 break
 
     def end(self, error: ErrorInfo | None = None) -> StepEnd:
-        """Gives how the stream ended, with nothing taken out."""
+        """Ends the stream, and returns its last `step.end` with the private data still in it."""
         tracker = self._tracker
         if error and not (tracker.loop_ended and tracker.outcome):
             outcome = tracker.close(error=error)

@@ -1,4 +1,4 @@
-"""Takes out of a stream what a client should not see. The stream still keeps to the grammar."""
+"""Takes out of a stream what a client should not see. The events stay in a valid order."""
 
 from collections.abc import Iterable
 from typing import Literal, Never, get_args

@@ -1,4 +1,4 @@
-"""What `serve` and `publish` share: moving a stream to a slower writer that must hear from us regularly."""
+"""Copies a stream to a client or a store at its pace, with heartbeats. `serve` and `publish` use it."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence
@@ -25,7 +25,7 @@ Batches = AsyncGenerator[Sequence[Event | Note], None]
 
 
 async def batches_of(source: Observable[Event | Data]) -> Batches:
-    """All that has arrived, as soon as there is any. While the reader is away, the source is held.
+    """Yields the events that have arrived since the last batch. A slow reader pauses the source.
 
     Leaving early asks the source to stop, so that costs, budgets and listeners still get their `step.end`.
     """
@@ -94,7 +94,7 @@ class Relay:
 
 
 class KeptAlive:
-    """Takes one write at a time, and makes an empty one of its own after each silence of `seconds`."""
+    """Passes on writes one at a time, and sends an empty one as a heartbeat after `seconds` of silence."""
 
     def __init__(self, write: Callable[[bytes], Awaitable[None]], seconds: float | None) -> None:
         self._write, self._seconds = write, seconds

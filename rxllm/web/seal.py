@@ -38,7 +38,7 @@ class Seal:
         self._key = sha512(b"rxllm.web 1:" + (given or _random_secret(os.getpid()))).digest()
 
     def close(self, value: object, *context: str | None) -> str:
-        """Returns a token, which opens only with the same context."""
+        """Encrypts a value into a token, which `open` accepts only with the same context."""
         return urlsafe_b64encode(self._cipher().encrypt(dumps(value), [dumps(context)])).decode().rstrip("=")
 
     def open(self, token: str, type: type[T], *context: str | None) -> T | None:

@@ -1,4 +1,4 @@
-"""Makes the notes that let a browser hold the whole conversation, private parts included."""
+"""Encrypts the private parts of a conversation, so that a browser can keep them and send them back."""
 
 from collections.abc import Callable, Mapping
 
@@ -40,7 +40,7 @@ class Sealer:
 
 
 def _holds_more(answer: Message) -> bool:
-    """Whether the provider needs more of this answer back than a page shows."""
+    """Whether the answer has hidden data, such as signatures, that the provider needs back."""
     return bool(answer.call_order) or any(map(_is_bound, answer.content))
 
 

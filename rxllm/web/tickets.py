@@ -25,7 +25,7 @@ _MOST_REMEMBERED = 100_000
 
 
 class Wait(Struct, frozen=True):
-    """Names one call's wait, over however many requests it lasts. A ticket that is issued again keeps it."""
+    """Identifies one waiting call across requests. Every ticket for that call has the same `Wait`."""
 
     nonce: str
     since: float
@@ -41,7 +41,7 @@ class Ticket(Struct, frozen=True):
 
 
 class _UsedTickets:
-    """What this process has accepted. When it forgets a ticket, it refuses all that are as old."""
+    """The tickets that were used. Once it drops one to save memory, it refuses all of that age or older."""
 
     def __init__(self) -> None:
         self._since: OrderedDict[tuple[str, str], float] = OrderedDict()
@@ -118,7 +118,7 @@ def redeem(
     ]
     messages[at] = replace(messages[at], waiting=tuple(marks))
     decisions = decided([reply for reply, _ in presented], messages)
-    # A ticket of another wait, for a call that has the same id, must not stand in for this one's.
+    # Call ids can repeat, so a ticket for an earlier call with this id must not approve this one.
     waits = {id: ticket.wait for id, ticket in latest.items()}
     used = [replace(each, wait=waits[each.waiting.call.id]) for _, each in presented]
     _used.use([ticket for ticket in used if ticket.call_id in decisions])
@@ -148,7 +148,7 @@ def decided(replies: Sequence[Reply], messages: Sequence[Message]) -> dict[str, 
 
 
 def forged_result(call_id: str) -> ValueError:
-    """Returns the error for a result where only an approval will do."""
+    """Returns the error for a client that sent a result for a call that needs approval."""
     return ValueError(f"The call {quoted(call_id)} runs on the server, so the client cannot give its result.")
 
 

@@ -1,4 +1,4 @@
-"""The one walk over a run's events. Each foreign format overrides the hooks that it has events for.
+"""Follows a run's events and calls a hook for each thing that happens. A format overrides the hooks.
 
 The walk leaves out summaries and the calls that a resumed run repeats, follows sub-agents, adds up usage,
 and knows which calls are running and which wait.
@@ -76,7 +76,7 @@ class Walk(Encoder):
             self._visit(self.root, event)
 
     def note(self, note: Note) -> None:
-        """Takes what is not an event."""
+        """Takes a note, such as `Data`, which travels beside the events."""
         if isinstance(note, Opening):
             self.opening = note
         self._begin()
@@ -182,7 +182,7 @@ class Walk(Encoder):
         self.on_sub_agent_end(sub_agent, error)
 
     def _end_turn(self, agent: Agent) -> None:
-        """Fails what is still running, which the client would otherwise show as running for ever."""
+        """Marks unfinished calls as failed, or the client would show them as running for ever."""
         for call_id in list(agent.sub_agents):
             self._end_sub_agent(agent, call_id, TOOL_FAILED)
         for call_id in agent.running:

@@ -25,7 +25,7 @@ from rxllm.render.notebook.markup import (
 )
 from rxllm.render.terminal import WAITS_FOR
 
-# Errors that the tool runner writes, by how they end, which do not mean that the tool itself failed.
+# The endings of the tool runner's own error messages. These do not mean that the tool failed.
 _NOT_FAILURES = {
     "It could not be stopped, and may still finish.": "outcome unknown",
     UNKNOWN_OUTCOME: "outcome unknown",
@@ -44,7 +44,7 @@ class SubAgent(Protocol):
 
 
 class Card(Block):
-    """Says only what the events have said. A sub-agent's work hangs under it, and then its pictures."""
+    """Shows a call's arguments, state and result. Any sub-agent's work and pictures go below it."""
 
     def __init__(self, name: str) -> None:
         super().__init__()

@@ -8,7 +8,7 @@ from rxllm.protocol.json import well_formed
 
 
 class CellOutput:
-    """Made while the cell runs. Later frames go by display id, so they find it whichever cell runs then."""
+    """Create it while its cell runs. Redraws use its display id, so they work while another cell runs."""
 
     _latest: "CellOutput | None" = None
 
@@ -40,7 +40,7 @@ def _bundle(html: str, plain: str) -> dict[str, str]:
 
 
 class _Silencer:
-    """Takes over the display of the value's type, until the next cell or the next silencer begins."""
+    """Hides a cell's result, by taking over its type's display until the next cell or silencer."""
 
     current: "_Silencer | None" = None
 

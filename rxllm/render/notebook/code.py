@@ -12,7 +12,7 @@ from rxllm.render.notebook.markup import AMBER, BLUE, GREEN, GREY, MONO, RED, VI
 _CODE = f"{MONO};color:inherit;{tint(GREY, 0.12)}"
 _CODE_BLOCK = "margin:8px 0 0;padding:10px 14px;border-radius:8px;overflow-x:auto;text-align:left"
 
-# Lexers are regular expressions run over untrusted text, so only well-worn ones run, and on short blocks.
+# Lexers are regular expressions run over untrusted text, so only common ones run, and on short blocks.
 _LANGUAGES = re.compile(
     r"py(thon)?|js|javascript|ts|typescript|json|(ba)?sh|shell|sql|rust|go|c|cpp|java|r|yaml|toml|html|css|diff"
 )

@@ -1,7 +1,7 @@
 """Spreads the pieces of a display over several outputs of a cell, and redraws only those that changed.
 
 A front end replaces all of an output when it is updated, which shuts its folds and clears any selection.
-So each piece would best have an output to itself. But JupyterLab hides a cell's outputs after the 50th, so
+Ideally each piece has its own output. But JupyterLab hides a cell's outputs after the 50th, so
 only the first ones hold one piece each. Each later one holds twice as much as the one before.
 """
 

@@ -77,10 +77,10 @@ class Growing:
         edges = [*(at for at, _ in starts), len(tokens)]
         blocks = [_html(tokens[start:end], hidden) for start, end in pairwise(edges)]
         whole = self._settled + blocks
-        # Two stay, because half a line can look like a new block and then join the one before.
+        # The last two are parsed again: half a line can look like a new block, then join the one before.
         if len(blocks) > 2:
             *_, rest = marked.split("\n", starts[-2][1])
-            # Nor does anything settle after the recent opening of a formula whose end may yet come.
+            # No block is final while a recent formula is still open, since its end may yet come.
             if not _OPEN_FORMULA.search(marked, len(marked) - _LONGEST_WAIT, len(marked) - len(rest)):
                 self._settled, self._rest = whole[:-2], restore(rest, hidden)
         return whole

@@ -61,7 +61,7 @@ def _mathml(tex: str, is_display: bool) -> str | None:
 
 
 def _as_meant(tex: str) -> str:
-    """Mends what models write that TeX would drop: all after a percent sign, and a bare line break."""
+    """Keeps what TeX would drop but a model means to show: text after a percent sign, and a line break."""
     tex = re.sub(r"\\.|%", lambda found: r"\%" if found[0] == "%" else found[0], tex)
     if r"\tag" in tex and not re.search(r"\\begin\{(equation|align|gather|multline)\*?\}", tex):
         return rf"\begin{{equation}}{tex}\end{{equation}}"

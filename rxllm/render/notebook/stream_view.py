@@ -210,7 +210,7 @@ class StreamView:
 
     def _footer(self) -> str:
         """Tokens and cost are of all steps. Speed is of the last."""
-        model = None if self._model == self._label else self._model  # or else it heads the column
+        model = None if self._model == self._label else self._model  # the heading has it already
         known = [model, counted(self._steps, "step") if self._steps > 1 else None]
         if last := self._last:
             last = replace(last, usage=self._usage, status=last.status if self._ended else "completed")

@@ -113,7 +113,7 @@ class AgUi(Walk):
         step = self._steps[agent]
         if step.text_head:
             self._put(agent, "TEXT_MESSAGE_END", messageId=step.id)
-        # No event takes a message back. A sub-agent's are not the answer, so they can stay.
+        # AG-UI cannot retract a message for a retry. That is harmless only in a sub-agent.
         if end.retrying and step.is_open and agent is self.root:
             self.gave_up = True
 

@@ -116,7 +116,7 @@ def _block(block: Block) -> dict[str, Any]:
 
 
 def _citations(block: Block) -> list[dict[str, Any]]:
-    """Those of the client's own documents. One of a search is refused if it comes back without the search."""
+    """Citations of the client's documents only. Anthropic refuses a search's citation without its search."""
     written = (
         [cited.provider_data or {} for cited in block.part.citations] if type(block.part) is Text else []
     )

@@ -1,7 +1,7 @@
 """What the formats of model APIs share. A whole run is one answer, as if one model had given it.
 
-In these formats a tool call is an order to the client. Only the end of the stream shows which calls nobody on
-our side has taken, so those are sent then, and the others never. Sub-agents show only in the usage.
+A client runs every tool call that it is sent. So calls are held until the stream ends, and only those that
+the server did not run are sent. Sub-agents show only in the usage.
 """
 
 from base64 import urlsafe_b64encode
@@ -44,7 +44,7 @@ class Block:
 
     position: int
     kind: str
-    lead: str = ""  # the blank line that parts it from an earlier step's text
+    lead: str = ""  # the blank line that separates it from an earlier step's text
     head: bytes = b""  # what each of its deltas begins with
     part: Any = None  # once it is whole
     signature: str | None = None  # of reasoning, as the client is to send it back
@@ -171,7 +171,7 @@ class ApiFormat(Walk):
         else:
             return None
         headers = {} if cause.retry_after is None else {"retry-after": str(ceil(cause.retry_after))}
-        if self.ran_tools or not cause.retryable:  # the SDKs would repeat a 429 or a 5xx, and so the tools
+        if self.ran_tools or not cause.retryable:  # an SDK's retry would run the tools again
             headers["x-should-retry"] = "false"
         return error, headers
 

@@ -104,7 +104,7 @@ class OpenAiChat(ApiFormat):
         if not any(
             block.part.signature or block.part.encrypted_content for block in self.blocks if block.signature
         ):
-            lists["thinking_blocks"] = []  # `reasoning_content` says it all
+            lists["thinking_blocks"] = []  # `reasoning_content` has the same text
         return {name: items for name, items in lists.items() if items}
 
     def _about(self, outcome: StepEnd) -> dict[str, Any]:

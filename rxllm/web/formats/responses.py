@@ -13,7 +13,7 @@ from rxllm.web.formats.openai import openai_error
 from rxllm.web.walk import arguments_of
 from rxllm.wires.media import base64_of
 
-# For each kind of block that streams: the stem of its text's events, and that of its part's.
+# For each kind of block that streams: how the names of its text events and its part events begin.
 _EVENTS = {
     "text": ("response.output_text", "response.content_part"),
     "refusal": ("response.refusal", "response.content_part"),

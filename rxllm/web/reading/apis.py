@@ -19,7 +19,7 @@ from rxllm.wires.openai_chat import reader as chat
 from rxllm.wires.openai_responses import reader as responses
 from rxllm.wires.reading.fields import Fields, at, optional, quoted, string
 
-# Passing over these would give an answer of another kind than was asked for.
+# These are refused: ignoring them would give a different kind of answer than the client asked for.
 _UNSUPPORTED = ("audio", "background", "functions", "logprobs", "mcp_servers", "web_search_options")
 
 

@@ -1,4 +1,4 @@
-"""What a reader makes of a body, before any of its claims is checked, and what the readers share."""
+"""A parsed request whose approvals are not yet verified, and helpers for the readers of each format."""
 
 import re
 from dataclasses import dataclass, field
@@ -47,7 +47,7 @@ class Reply:
 
 @dataclass
 class ClientRequest:
-    """A body in our own terms."""
+    """A request's body, converted to rxllm's types."""
 
     messages: list[Message] = field(default_factory=list)
     tools: tuple[ToolSpec, ...] = ()
