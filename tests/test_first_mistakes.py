@@ -1,6 +1,7 @@
 """The mistakes of a first program each get an error that says what to write."""
 
 import pytest
+from fastapi.encoders import jsonable_encoder
 
 from rxllm import Budget, MisuseError, OutputError, pipelines, sinks, sources, tool, web
 
@@ -43,3 +44,18 @@ def test_a_base_url_in_a_spec():
         pipelines.Pipeline.from_dict(
             {"source": {"chat": {"model": "vllm/m", "base_url": "http://127.0.0.1"}}}
         )
+
+
+async def test_a_message_that_a_fastapi_endpoint_returns_is_sent_whole():
+    message = await pipelines.complete(sources.fake("At noon."), "When?")
+    sent = jsonable_encoder(message)
+    assert (sent["role"], sent["content"][0]["text"], sent["status"]) == (
+        "assistant",
+        "At noon.",
+        "completed",
+    )
+
+
+def test_a_path_in_place_of_a_file():
+    with pytest.raises(MisuseError, match="an open file"):
+        sinks.terminal("answer.txt")

@@ -142,7 +142,10 @@ def unknown_name(what: str, name: object, known: Iterable[str]) -> MisuseError:
 
 def missing_extra(feature: str, extra: str) -> ImportError:
     """The error for a feature whose optional dependencies are not installed."""
-    return ImportError(f'{feature} needs the "{extra}" extra. In a clone of rxllm: pip install ".[{extra}]"')
+    return ImportError(
+        f'{feature} needs the "{extra}" extra. Add [{extra}] to the wheel or URL that you installed, '
+        f'or in a clone: pip install ".[{extra}]"'
+    )
 
 
 class ConnectTimeoutError(TimeoutError):

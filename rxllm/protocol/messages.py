@@ -1,9 +1,9 @@
 """One turn of a conversation."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 from msgspec.structs import force_setattr
 
 from rxllm.protocol.errors import ErrorInfo
@@ -98,6 +98,13 @@ class Message(Struct, Showable, frozen=True, dict=True, omit_defaults=True, repr
         if type(self.content) is not tuple:
             given: Any = self.content
             force_setattr(self, "content", _parts(given if isinstance(given, list) else [given]))
+
+    if not TYPE_CHECKING:
+
+        @property
+        def __dict__(self):
+            """FastAPI, for one, turns an object into JSON with `vars`. The true dict holds only caches."""
+            return to_builtins(self)
 
     @classmethod
     def system(

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from math import ceil
 from zlib import crc32
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from rxllm.protocol.errors import ErrorInfo
 from rxllm.protocol.events import StepEnd, StepStart
@@ -63,11 +63,11 @@ def _fingerprints(messages: Iterable[Message], before: int = 0) -> list[int]:
     """
     fingerprints = [before]
     for message in messages:
-        known = message.__dict__.get("fingerprinted")
+        known = getattr(message, "_fingerprinted", None)
         if known is None or known[0] != before:
             content = [replace(part, timing=None) if part.timing else part for part in message.content]
             after = crc32(dumps((message.role, content, message.sections)), before)
-            known = message.__dict__["fingerprinted"] = before, after
+            force_setattr(message, "_fingerprinted", known := (before, after))
         fingerprints.append(before := known[1])
     return fingerprints
 

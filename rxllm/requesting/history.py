@@ -1,5 +1,7 @@
 """Tells a conversation that is too large to encode on the event loop."""
 
+from msgspec.structs import force_setattr
+
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import File, Image, Part, Text, ToolResult
 
@@ -12,12 +14,12 @@ def is_large(messages: tuple[Message, ...]) -> bool:
     """Whether to encode these messages on a thread."""
     if len(messages) > _MANY_MESSAGES:
         return True
-    return sum([message.__dict__.get("size") or _measure(message) for message in messages]) > _LARGE_BYTES
+    return sum([getattr(message, "_size", 0) or _measure(message) for message in messages]) > _LARGE_BYTES
 
 
 def _measure(message: Message) -> int:
     """The message keeps the result, since a conversation is measured again at each step."""
-    size = message.__dict__["size"] = 1 + sum(map(_size, message.content))
+    force_setattr(message, "_size", size := 1 + sum(map(_size, message.content)))
     return size
 
 

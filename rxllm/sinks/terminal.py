@@ -3,6 +3,7 @@
 import sys
 from typing import TextIO
 
+from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import Event
 from rxllm.protocol.messages import Message
 from rxllm.render.terminal import Printing
@@ -27,4 +28,7 @@ def terminal(file: TextIO | None = None, *, notes: TextIO | None = None) -> Oper
         assert message.text == "At noon."
         ```
     """
+    for given in (file, notes):
+        if given is not None and not hasattr(given, "write"):
+            raise MisuseError(f'terminal writes to an open file, as from open(path, "w"), not to {given!r}.')
     return operator(lambda: Printing(file or sys.stdout, notes or file or sys.stderr))
