@@ -29,6 +29,7 @@ from rxllm.protocol.events import (
 from rxllm.protocol.json import dumps
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import ToolCall
+from rxllm.runtime.flow import Flow
 from rxllm.runtime.loops import call_on
 
 Check = Callable[[str], Awaitable[bool] | bool]
@@ -48,6 +49,7 @@ class Verdict:
         self.has_text = False  # false while the text to check is still arriving
         self.unanswered = 0  # checks that have yet to return
         self.blocks = False
+        self.reached: asyncio.Event | None = None  # set once everything before it has left the queue
 
 
 class Judging(Backlog[Event | Verdict]):
@@ -81,6 +83,17 @@ class Judging(Backlog[Event | Verdict]):
             self._stopped()
         super().start()
 
+    def connect(self, flow: Flow | None = None) -> None:
+        told = self.flow.downstream
+        super().connect(self.branch(told._replace(before_tools=(*told.before_tools, self._all_judged))))
+
+    async def _all_judged(self) -> None:
+        """Tools wait here, so that none runs on output that is about to be blocked."""
+        if self.queue:
+            self.judge(verdict := self.add_verdict())
+            verdict.reached = asyncio.Event()
+            await verdict.reached.wait()
+
     def on_next(self, event: Event) -> None:
         call_on(self.flow.loop, partial(self.guarded, partial(self._receive, event)))
 
@@ -110,6 +123,8 @@ class Judging(Backlog[Event | Verdict]):
             self.queue.popleft()
             if not isinstance(entry, Verdict):
                 self.emit(entry)
+            elif entry.reached:
+                entry.reached.set()
         self._start_checks()
 
     def _start_checks(self) -> None:

@@ -101,6 +101,9 @@ class Downstream(NamedTuple):
     gates: tuple[Gate, ...] = ()
     # Each is entered around a tool, in the tool's own task. It is given the lanes that the call is nested in.
     around_tool: tuple[Callable[[tuple[str, ...], ToolCall], AbstractContextManager[object]], ...] = ()
+    before_tools: tuple[
+        Callable[[], Awaitable[object]], ...
+    ] = ()  # each is awaited before any call is approved
     lanes: tuple[str, ...] = ()
     parent: ParentCall | None = None
     memo: HistoryMemo | None = None  # a loop's, so that its history is encoded once
@@ -108,7 +111,9 @@ class Downstream(NamedTuple):
 
     def for_all_requests(self) -> "Downstream":
         """The part that also holds for a loop's steps and for sub-agents."""
-        return Downstream(gates=self.gates, around_tool=self.around_tool, lanes=self.lanes)
+        return Downstream(
+            gates=self.gates, around_tool=self.around_tool, before_tools=self.before_tools, lanes=self.lanes
+        )
 
 
 class Subscription:

@@ -157,6 +157,8 @@ class Runner:
         self, run: ToolRun, call: ToolCall, earlier: list[asyncio.Task[None]]
     ) -> Outcome:
         memory, tool = self._memory, self._tools.get(call.name) or ToolSpec(call.name, "", {})
+        for wait in self._flow.downstream.before_tools:
+            await wait()
         approved = await self._approver.judge(call, tool, memory.resumed.get(call.id))
         if not isinstance(approved, ToolCall):
             return approved
