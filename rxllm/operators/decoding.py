@@ -175,6 +175,7 @@ class _Driving(Stage[In, Out]):
         self.on_close(self._silence)
         machine.start()
         self.connect()
+        self.source = None  # with many streams open, each object that is kept slows the garbage collector
 
     def on_completed(self) -> None:
         if stop := self.flow.interrupt:
@@ -199,6 +200,7 @@ class _Framing(Stage[bytes, Frame | End]):
     def start(self) -> None:
         self.on_stop(self._stop)
         self.connect()  # even if stopped already, so that a source with something open gets to close it
+        self.source = None
         self._stop()
 
     def on_next(self, chunk: bytes) -> None:

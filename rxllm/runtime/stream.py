@@ -7,6 +7,8 @@ woken from another thread.
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from functools import cached_property
+from threading import RLock
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from reactivex import Observable, abc
@@ -50,8 +52,13 @@ class Stream(Staged[Out], Observable[Out]):
     def __init__(
         self, stage: Callable[[], Stage[Any, Out]], source: Observable[Any] | Staged[Any] | None = None
     ) -> None:
-        Observable.__init__(self)
         self._stage, self._source = stage, None if source is None else stoppable(source)
+
+    @cached_property
+    def lock(self) -> RLock:  # type: ignore[override]
+        """Some stock operators take it. It is made on first use, since a request has a dozen streams."""
+        made: RLock = vars(self).setdefault("lock", RLock())  # two threads must get the same one
+        return made
 
     def _subscribe_core(self, observer: Any, scheduler: Any = None) -> Any:
         """A stock operator may have several sources, so each gets a branch of its own."""
