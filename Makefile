@@ -71,5 +71,5 @@ docs: .venv/docs
 .venv-bench/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet 'pip>=25.1'
-	.venv-bench/bin/pip install --quiet --editable '.[web]' --group bench
+	.venv-bench/bin/pip install --quiet --editable '.[notebook,web]' --group bench
 	touch $@
