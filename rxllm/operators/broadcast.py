@@ -129,7 +129,8 @@ class _Consumer(StopGuard):
         if flow and len(log.readers) == 1 and not log.ended:
             self._stopped_request = True
             flow.request_stop(stop)
-        return self._stopped_request
+        # Between steps, a finished log may still hold the results of tools and `loop.end`.
+        return self._stopped_request or (log.ended and not self.tracker.is_unfinished)
 
     def would_start_over(self) -> bool:
         return not self._stopped_request

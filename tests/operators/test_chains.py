@@ -3,7 +3,7 @@
 import asyncio
 
 import reactivex
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from opentelemetry.sdk.trace import TracerProvider
 from reactivex import operators as rx
@@ -218,6 +218,8 @@ async def exercise(script, before, after, shape, ending, at):
 
 
 @settings(max_examples=settings().max_examples * 4)
+@example([["a secret ", Reasoning("b")]], [], [("broadcast", 0), ("guard", 2)], "loop", "cancel", 0)
+@example([["a ", Reasoning("b")]], [], [("broadcast", 0), ("guard", 2)], "loop", "cancel", 2)
 @given(
     st.lists(st.lists(item, max_size=4), min_size=1, max_size=3),
     chains(ANYWHERE | REPEATING),
