@@ -97,7 +97,7 @@ def test_the_text_of_a_variable_is_no_template(shell):
         ("", asking(r"What is \frac{1}{a}?"), "may be LaTeX"),
         ("", asking("{a}"), "Put it in quotes"),
         ("", asking("{a} is what?"), "starts with { goes in quotes"),
-        ("", asking("What is issue #12 about?"), "line 5.*'#12 about\\?' for a comment"),
+        ("", asking("What is order #12 about?"), "line 5.*'#12 about\\?' for a comment"),
         ("", asking("What does # mean?"), "for a comment"),
         ("", "source: {chat: {model: {fake: A}, input: Hi, tools: [add]}}", 'Write "loop"'),
         ("", "source: {chat: {model: {fake: A}, input: Hi, stop_when: {step_limit: 2}}}", 'Write "loop"'),

@@ -186,7 +186,7 @@ class _Document:
 
 
 def _may_cut_a_prompt(comment: str, location: SpecLocation) -> bool:
-    """Whether what YAML reads as a comment may be the rest of a sentence, as in "issue #12"."""
+    """Whether what YAML reads as a comment may be the rest of a sentence, as in "order #12"."""
     option = next((key for key in reversed(location.keys) if isinstance(key, str)), "")
     if not comment or option not in _PROMPTS:
         return False

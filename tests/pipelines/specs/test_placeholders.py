@@ -88,7 +88,7 @@ CHAT = "source:\n  chat:\n    model: openai/x #1\n    "
 @pytest.mark.parametrize(
     "line",
     [
-        "input: What is issue #12 about?",
+        "input: What is order #12 about?",
         "input: Über 🌍\n      and on #travel",
         "system: #1 rule: be kind",
         "input:\n    - role: user\n      content: See  #3",
