@@ -5,7 +5,8 @@ from typing import Any, Literal, overload
 from msgspec import Struct
 
 from rxllm.operators.misuse import require_sync, several_streams_error
-from rxllm.parsing.json_patches import Patch, PatchedValue
+from rxllm.parsing.json_patches import Patch as Patch
+from rxllm.parsing.json_patches import PatchedValue
 from rxllm.parsing.live_json import LiveAnswer, LiveArguments
 from rxllm.protocol.events import (
     ContentEnd,

@@ -1,6 +1,7 @@
 from rxllm.protocol.events import Event, StepEnd, StepStart
 from rxllm.protocol.step_tracker import StepTracker
-from rxllm.runtime.flow import Downstream, Stop
+from rxllm.runtime.flow import Downstream
+from rxllm.runtime.flow import Stop as Stop
 from rxllm.runtime.stage import Stage
 
 

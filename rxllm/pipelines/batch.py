@@ -10,7 +10,7 @@ from rxllm.operators.misuse import require_count, require_sync
 from rxllm.pipelines.agent.recipe import EachStep, checked_each_step
 from rxllm.pipelines.batch_run import BatchRun, Job, ProgressOption, Prompts
 from rxllm.protocol.errors import MisuseError
-from rxllm.render.batch_results import BatchResults
+from rxllm.render.batch_results import BatchResults as BatchResults
 from rxllm.requesting.model_function import ModelLike
 from rxllm.runtime.stream import Stream
 from rxllm.sources.chat import chat

@@ -1,14 +1,14 @@
 """Shows a stream in a notebook as it arrives. The drawing is in `render/notebook/`, imported on first use."""
 
 from functools import partial
-from importlib.util import find_spec
 from typing import Any, Protocol
 
 from rxllm.protocol.errors import TRUNCATED, MisuseError, missing_extra
 from rxllm.protocol.events import Event, Labelled, StepEnd
 from rxllm.protocol.messages import Message
-from rxllm.protocol.showable import Showable, render_with
+from rxllm.protocol.showable import Showable
 from rxllm.protocol.step_tracker import StepTracker
+from rxllm.render.notebook import has_extra
 from rxllm.render.notebook.printed import PrintedView
 from rxllm.runtime.flow import INTERRUPTED, Stop
 from rxllm.runtime.naming import in_specs
@@ -117,23 +117,8 @@ class _Displaying(Sink[Event | Labelled, Message | Results]):
     def _open_view(self) -> _View:
         if (shell := notebook_shell()) is None:
             return PrintedView()
-        if not _has_extra():
+        if not has_extra():
             raise missing_extra("sinks.display()", "notebook")
         from rxllm.render.notebook.live import LiveView
 
         return LiveView(shell, self)
-
-
-def _has_extra() -> bool:
-    return all(map(find_spec, ("markdown_it", "math_core", "pygments")))
-
-
-def _rich_repr(value: Any) -> str | None:
-    if not _has_extra():
-        return None
-    from rxllm.render.notebook.reprs import html_of
-
-    return html_of(value)
-
-
-render_with(_rich_repr)

@@ -1,0 +1,60 @@
+"""Names are imported on first use, so each case runs in an interpreter that has used no other."""
+
+import subprocess
+import sys
+from textwrap import dedent
+
+import pytest
+
+from rxllm.runtime.naming import SPEC_OPTIONS
+from tests.support.examples import public_objects
+
+
+def printed_by(code):
+    run = subprocess.run([sys.executable, "-c", dedent(code)], capture_output=True, text=True, timeout=60)
+    assert not run.stderr
+    return run.stdout.strip()
+
+
+def test_a_request_loads_no_feature_that_it_does_not_use():
+    code = """
+        import sys
+        from rxllm import operators as ops, pipelines, sinks, sources
+        sources.chat, ops.accumulate_cost, sinks.final_message, pipelines.complete
+        unused = "pipelines.specs pipelines.agent stores web operators.redact render.terminal".split()
+        print([name for name in unused if f"rxllm.{name}" in sys.modules])
+    """
+    assert printed_by(code) == "[]"
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("import rxllm.sinks.result; print(type(rxllm.sinks.result).__name__)", "function"),
+        ("import rxllm; print(rxllm.normalize([{'role': 'user', 'content': 'Hi'}])[0].text)", "Hi"),
+        ("import rxllm; print('Hi' in rxllm.Message.user('Hi')._repr_html_())", "True"),
+    ],
+)
+def test_nothing_depends_on_what_was_used_before(code, expected):
+    assert printed_by(code) == expected
+
+
+def test_specs_know_every_built_in():
+    assert list(public_objects())  # imports them all
+    code = """
+        from rxllm.pipelines import Pipeline
+        from rxllm.runtime.naming import SPEC_OPTIONS
+        print(*sorted(function.__name__ for function in SPEC_OPTIONS))
+    """
+    assert printed_by(code).split() == sorted(function.__name__ for function in SPEC_OPTIONS)
+
+
+def test_the_first_use_can_come_after_the_main_thread_has_ended():
+    code = """
+        import threading, rxllm
+        def later():
+            threading.main_thread().join()
+            print(rxllm.pipelines.complete(rxllm.sources.fake("Noon."), "Tide?").run().text)
+        threading.Thread(target=later).start()
+    """
+    assert printed_by(code) == "Noon."
