@@ -215,7 +215,8 @@ class _Framing(Stage[bytes, Frame | End]):
             for frame in self._framer.feed(chunk if room >= 0 else chunk[:room]):
                 if flow.interrupt is not None:
                     break
-                self.emit(frame)
+                emit = self.emit
+                emit(frame)
                 if type(frame) is End:
                     return self.complete()
             self._feeding = False

@@ -148,11 +148,13 @@ class Step(Producer[Event]):
             await self._call.close(self._outcome)
 
     def _receive(self, chunk: bytes) -> bool:
-        body = self._body
+        body, in_context = self._body, self._in_context
         self._will_end_itself = True
-        self._in_context(body.emit, chunk)
-        self._will_end_itself = body.closed
-        return not (body.closed or self._holds)
+        in_context(body.emit, chunk)
+        if body.closed:
+            return False
+        self._will_end_itself = False
+        return not self._holds
 
     def _start_loading_prices(self) -> None:
         for loading in self._price_loadings:

@@ -127,10 +127,10 @@ def test_every_whole_record_is_decrypted_at_once_however_the_reads_fall(size):
         ssl.MemoryBIO(),
     )
     authority().configure_trust(context)
-    client, server = tls.Tls(context, "127.0.0.1"), server_context().wrap_bio(to_server, from_server, True)
+    client = tls.Tls(context, "127.0.0.1", to_server.write, lambda: None)
+    server = server_context().wrap_bio(to_server, from_server, True)
     for _ in range(3):
         client.decrypt(from_server.read())
-        to_server.write(client.outgoing.read())
         with suppress(ssl.SSLWantReadError):
             server.do_handshake()
     records = [b"a", b"b" * 40_000, b"c", b"d"]

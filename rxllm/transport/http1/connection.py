@@ -27,6 +27,7 @@ class Connection(asyncio.BufferedProtocol):
         self._socket, self._buffer = sock, buffer
         self._loop = asyncio.get_running_loop()
         self._layers: list[Tls] = []  # the proxy's if it has one, then the server's
+        self._ended_layer: Tls | None = None
         self._body: list[bytes] = []  # parsed, and not yet pushed
         self.on_body = self._body.append
         self._receive: Receive | None = None
@@ -42,8 +43,9 @@ class Connection(asyncio.BufferedProtocol):
         """Shakes hands, inside any TLS that the connection already has."""
         self._expect_response()
         self._new_parser()  # a proxy's answer to CONNECT never ends
-        self._layers.append(layer := Tls(context, host))
-        self._decrypt_layer(layer, b"")
+        layer = Tls(context, host, self._layers[-1].write if self._layers else self._send, self._tls_changed)
+        self._layers.append(layer)
+        layer.decrypt(b"")
         await self._until(lambda: layer.is_established)
 
     async def request(self, head: bytes, body: bytes = b"") -> None:
@@ -66,6 +68,7 @@ class Connection(asyncio.BufferedProtocol):
             if self._is_paused and not self._is_closed:
                 self._is_paused = False
                 self._transport.resume_reading()
+            self._chunks_waiting = 0
             if self._body:
                 self._push_body(receive)
             await self._until(lambda: self._receive is None or self.is_complete)
@@ -111,7 +114,7 @@ class Connection(asyncio.BufferedProtocol):
             resolve(self._waiter)
 
     def _expect_response(self) -> None:
-        self.status = self._framing_bytes = 0
+        self.status = self._framing_bytes = self._chunks_waiting = 0
         self.headers: dict[str, str] = {}
         self._has_head = self._is_sent = self.is_complete = self._keeps_alive = False
         self._reader_error: BaseException | None = None
@@ -124,11 +127,17 @@ class Connection(asyncio.BufferedProtocol):
             lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
         )
 
-    def _write(self, data: bytes | memoryview, inside: list[Tls] | None = None) -> None:
+    def _write(self, data: bytes | memoryview) -> None:
         if not self._is_closed:
-            for layer in reversed(self._layers if inside is None else inside):
-                data = layer.encrypt(data)
+            (self._layers[-1].write if self._layers else self._send)(data)
+
+    def _send(self, data: bytes | memoryview) -> None:
+        if not self._is_closed:
             self._transport.write(data)
+
+    def _tls_changed(self) -> None:
+        self._ended_layer = next((layer for layer in self._layers if layer.has_ended), None)
+        self._wake()
 
     # Called by the event loop
 
@@ -140,29 +149,18 @@ class Connection(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         data: Any = self._buffer[:nbytes]
-        ended, waiting = None, len(self._body)
         for layer in self._layers:
-            data = self._decrypt_layer(layer, data)
-            if layer.has_ended:
-                ended = layer
+            data = layer.decrypt(data)
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade) as error:
             self.abort(ConnectionError(f"The response is not valid HTTP: {type(error).__name__}: {error}"))
-        has_body = len(self._body) > waiting
-        self._framing_bytes = 0 if has_body else self._framing_bytes + nbytes
-        if not has_body:
-            if self._framing_bytes > _MOST_FRAMING_BYTES:
-                self.abort(
-                    ConnectionError(f"The response has over {_MOST_FRAMING_BYTES:,} bytes of headers.")
-                )
-        elif receive := self._receive:
-            self._push_body(receive)
-        elif not (self.is_complete or self._is_closed) and sum(map(len, self._body)) >= READ_BYTES:
-            self._is_paused = True
-            self._transport.pause_reading()
-        if ended:
-            self.connection_lost(ended.error)
+        if self._body and self._receive is not None:
+            self._push_body(self._receive)
+        else:
+            self._limit_backlog(nbytes)
+        if self._ended_layer is not None:
+            self.connection_lost(self._ended_layer.error)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._has_head and not (exc or self._is_closed):
@@ -181,18 +179,22 @@ class Connection(asyncio.BufferedProtocol):
         self._is_write_blocked = False
         self._wake()
 
-    def _decrypt_layer(self, layer: Tls, data: bytes | memoryview) -> bytes:
-        was_established = layer.is_established
-        plain = layer.decrypt(data)
-        if layer.outgoing.pending:
-            self._write(layer.outgoing.read(), inside=self._layers[: self._layers.index(layer)])
-        if not was_established:
-            self._wake()
-        return plain
+    def _limit_backlog(self, nbytes: int) -> None:
+        """For a read that gave the reader nothing: it had no body in it, or the reader has paused."""
+        if len(self._body) > self._chunks_waiting:
+            self._chunks_waiting, self._framing_bytes = len(self._body), 0
+            if not (self.is_complete or self._is_closed) and sum(map(len, self._body)) >= READ_BYTES:
+                self._is_paused = True
+                self._transport.pause_reading()
+            return
+        self._framing_bytes += nbytes
+        if self._framing_bytes > _MOST_FRAMING_BYTES:
+            self.abort(ConnectionError(f"The response has over {_MOST_FRAMING_BYTES:,} bytes of headers."))
 
     def _push_body(self, receive: Receive) -> None:
         chunk = b"".join(self._body)
         self._body.clear()
+        self._framing_bytes = 0
         try:
             if receive(chunk):
                 return

@@ -5,6 +5,7 @@ and drops what it has buffered if the connection breaks while reading is paused.
 """
 
 import ssl
+from collections.abc import Callable
 from functools import lru_cache
 
 from rxllm.protocol.errors import ErrorInfo, StreamError
@@ -38,11 +39,21 @@ def context_trusting(file: str | None, folder: str | None) -> ssl.SSLContext:
 
 
 class Tls:
-    """One side of one TLS session. After each call, `outgoing` may hold bytes for the peer."""
+    """One side of one TLS session.
 
-    def __init__(self, context: ssl.SSLContext, host: str) -> None:
-        self._incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._session = context.wrap_bio(self._incoming, self.outgoing, server_hostname=host.rstrip("."))
+    Args:
+        context: What to trust.
+        host: The name that the certificate must have.
+        send: Takes the bytes for the peer.
+        on_change: Called when `is_established` or `has_ended` has been set.
+    """
+
+    def __init__(
+        self, context: ssl.SSLContext, host: str, send: Callable[[bytes], None], on_change: Callable[[], None]
+    ) -> None:
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._session = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host.rstrip("."))
+        self._send, self._on_change = send, on_change
         self.is_established = False
         self.has_ended = False
         self.error: ssl.SSLError | None = None
@@ -53,20 +64,34 @@ class Tls:
         incoming.write(data)
         try:
             if not self.is_established:
-                self._session.do_handshake()
-                self.is_established = True
+                self._shake_hands()
             while incoming.pending:  # OpenSSL takes one record at a time, and a read returns all of it
                 if not (record := self._session.read(_RECORD_BYTES)):
-                    self.has_ended = True
+                    self._end(None)
                     break
                 plain += record
         except ssl.SSLWantReadError:
-            pass
+            self._flush()
         except ssl.SSLError as error:
-            self.has_ended, self.error = True, error
+            self._end(error)
         return plain
 
-    def encrypt(self, data: bytes | memoryview) -> bytes:
-        """The bytes to send for `data`."""
+    def write(self, data: bytes | memoryview) -> None:
+        """Encrypts and sends."""
         self._session.write(data)
-        return self.outgoing.read()
+        self._flush()
+
+    def _shake_hands(self) -> None:
+        self._session.do_handshake()
+        self._flush()
+        self.is_established = True
+        self._on_change()
+
+    def _end(self, error: ssl.SSLError | None) -> None:
+        self._flush()  # an alert tells the peer why
+        self.has_ended, self.error = True, error
+        self._on_change()
+
+    def _flush(self) -> None:
+        if self._outgoing.pending:
+            self._send(self._outgoing.read())
