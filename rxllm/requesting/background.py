@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from rxllm.catalog.fitting import bodiless_request
 from rxllm.catalog.models import Endpoint
-from rxllm.protocol.errors import MisuseError
+from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError
 from rxllm.protocol.events import StepEnd
 from rxllm.protocol.limits import DEFAULT_LIMITS, Timeouts
 from rxllm.protocol.transport import Method, Post, PushingReply, is_offline
@@ -15,6 +15,11 @@ from rxllm.requesting.step import Opening
 from rxllm.runtime.flow import INTERRUPTED, Flow
 from rxllm.transport.background import BackgroundReply
 from rxllm.wires import get_wire
+
+_NO_ANSWER = ("network", "timeout", "truncated-stream")
+_GATEWAY_GOT_NO_ANSWER = (502, 504, 520, 524)  # the last two are Cloudflare's
+# Of our own client and of httpx, by name, so that httpx need not be imported.
+_CONNECT_ERRORS = ("ConnectTimeoutError", "ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError")
 
 
 def runs_in_background(endpoint: Endpoint) -> bool:
@@ -39,6 +44,8 @@ class BackgroundAttempt(Attempt):
     # Such a response may wait in a queue and then think for a long time, and one that is polled is silent.
     default_timeouts = Timeouts(first_output=3600, silence=3600)
 
+    _may_have_arrived = False  # the request that creates the response
+
     async def begin(self, flow: Flow) -> Opening:
         opening = await super().begin(flow)
         limits, on_id = self._options.get("limits") or DEFAULT_LIMITS, self._options.get("background")
@@ -58,9 +65,15 @@ class BackgroundAttempt(Attempt):
         return self._background
 
     def amend(self, end: StepEnd) -> StepEnd:
-        """Once there is an id, it marks the step so that no retry sends the request again."""
+        """If a response exists, or may exist, it marks the step so that no retry creates a second one.
+
+        The API has no idempotency key and no list of responses, so a response whose id was lost stays lost.
+        """
         background = self._background
         if (response_id := background.cursor.response_id) is None:
+            if end.error and self._may_have_arrived and _is_no_refusal(end.error):
+                text = f"The background response may be running, but its id never came. {end.error.message}"
+                end = replace(end, error=replace(end.error, message=text, retryable=False), deferred=True)
             return super().amend(end)
         error = end.error
         if error and background.failure:
@@ -90,9 +103,28 @@ class BackgroundAttempt(Attempt):
         return not (only_gave_up_waiting and background.is_id_shared)
 
     async def _open(self, post: Post) -> PushingReply:
-        await self._background.create(super()._open(post))
+        self._may_have_arrived = True
+        try:
+            await self._background.create(super()._open(post))
+        except Exception as error:
+            self._may_have_arrived = not _was_never_sent(error)
+            raise
         return self._background
 
     async def _ask(self, method: Method, path: str) -> PushingReply:
         post = bodiless_request(self._endpoint, self._options, method, path)
         return await super()._open(await self._with_credential(post))
+
+
+def _is_no_refusal(error: ErrorInfo) -> bool:
+    """Whether the provider's answer went missing, so that it may have accepted the request."""
+    if error.status is None or 200 <= error.status < 300:
+        return error.kind in _NO_ANSWER
+    return error.status in _GATEWAY_GOT_NO_ANSWER
+
+
+def _was_never_sent(error: Exception) -> bool:
+    """Whether a transport failed while it connected, or itself refused the request, as for a proxy."""
+    if isinstance(error, StreamError | ConnectionRefusedError) or type(error).__name__ in _CONNECT_ERRORS:
+        return True
+    return any(note.startswith("Cannot connect") for note in getattr(error, "__notes__", ()))

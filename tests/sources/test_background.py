@@ -1,10 +1,11 @@
 import asyncio
+import socket
 import threading
 
 import httpx
 import pytest
 
-from rxllm import MisuseError, Model, default_models, pipelines, sinks, sources
+from rxllm import MisuseError, Model, Timeouts, default_models, pipelines, sinks, sources
 from rxllm import operators as ops
 from rxllm.transport import background
 from tests.support.background_server import EVENTS, TEXT, WORDS, document, refusal, streaming
@@ -112,10 +113,46 @@ def test_giving_up_keeps_the_id_and_never_asks_again(server, retry, status, kind
     assert [each.split()[0] for each in asked(server)] == ["POST", *["GET"] * (requests - 1)]
 
 
-def test_a_request_that_got_no_id_is_retried_as_usual(server):
+def test_a_request_that_was_refused_is_retried_as_usual(server):
     busy = Answer(b"", 503, {"retry-after": "0"})
     assert result(ask(server, busy, streaming())).message.text == TEXT
     assert asked(server) == [CREATE, CREATE]
+
+
+@pytest.mark.parametrize("retry", [[], [ops.retry(delay=0)]])
+@pytest.mark.parametrize(
+    "lost",
+    [
+        Answer(status=None, then="close"),
+        streaming(0),
+        streaming(0, extra_bytes=20, then="close"),
+        refusal(502),
+        refusal(504),
+    ],
+)
+def test_a_request_whose_id_was_lost_is_not_sent_again(server, lost, retry):
+    end = result(ask(server, lost, streaming()).pipe(*retry))
+    assert (end.status, end.deferred, end.error.retryable, asked(server)) == ("failed", True, False, [CREATE])
+    assert "may be running" in end.error.message
+
+
+def test_a_time_out_before_the_id_does_not_send_it_again(server, monkeypatch):
+    monkeypatch.setattr(background, "CANCEL_SECONDS", 0.01)
+    source = ask(server, streaming(0, then="stall"), streaming(), timeouts=Timeouts(first_output=0.2))
+    assert result(source.pipe(ops.retry(delay=0))).error.kind == "timeout"
+    assert asked(server) == [CREATE]
+
+
+@pytest.mark.parametrize("has_client", [False, True])
+async def test_a_request_that_found_no_server_is_retried(has_client):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        model = Model(id="gpt-5", wire="openai-responses", base_url=url, api_key="test-key")
+        async with httpx.AsyncClient(trust_env=False) as client:
+            source = sources.chat(model, "Tide?", background=True, client=client if has_client else None)
+            ends = of_type(await acollect(source.pipe(ops.retry(delay=0))), "step.end")
+    assert [(end.error.kind, end.deferred) for end in ends] == [("network", False)] * 3
 
 
 def test_an_error_in_place_of_a_stream_is_reported(server):
