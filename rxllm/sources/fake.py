@@ -17,6 +17,7 @@ from rxllm.protocol.transcript import Transcript, normalize
 from rxllm.protocol.transport import Post, Reply, offline
 from rxllm.protocol.usage import Rates, Usage
 from rxllm.runtime.naming import in_specs
+from rxllm.transport.recording.cache import name_script
 
 Item = str | Text | Reasoning | Refusal | ToolCall | Usage | ErrorInfo
 Scripted = Item | Sequence[Item]
@@ -70,6 +71,8 @@ def fake(
         items = _items(reply(sent) if callable(reply) else reply)
         return _Reply(_chunks(items, f"{id}-{number}", tokens), delay)
 
+    if all(map(_is_data, replies)):
+        name_script(transport, ascii((replies, context_window)))
     return Model(
         provider="fake",
         id=id,
@@ -98,6 +101,11 @@ def fake_call(name: str, /, **arguments: Any) -> ToolCall:
         ```
     """
     return ToolCall("", name, arguments)
+
+
+def _is_data(reply: object) -> bool:
+    """Whether its `repr` says all about it, unlike that of a function."""
+    return all(isinstance(item, Item) for item in (reply if isinstance(reply, list | tuple) else [reply]))
 
 
 def _items(reply: Scripted) -> list[Item]:

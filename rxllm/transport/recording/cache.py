@@ -6,10 +6,11 @@ from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.json import dumps
-from rxllm.protocol.transport import Post
+from rxllm.protocol.transport import Post, Transport, is_offline
 from rxllm.runtime.threads import in_thread
 from rxllm.transport.recording.files import write_atomically
 from rxllm.transport.recording.format import Exchange, FilePath, Line, encode, encode_header, read
@@ -19,10 +20,23 @@ from rxllm.transport.secrets import is_secret, named_values
 _INCIDENTAL = ("accept", "accept-encoding", "connection", "user-agent")
 
 
+def name_script(transport: Transport, script: str) -> None:
+    """Lets the offline transports that have this same `script` share their entries, in any process."""
+    vars(transport)["script"] = script
+
+
+def _script_of(transport: Transport | None) -> str:
+    """A script's answers do not follow from the request. One with no name shares no entries."""
+    if transport is None or not is_offline(transport):
+        return ""
+    script: str = vars(transport).setdefault("script", uuid4().hex)
+    return script
+
+
 class Entry:
     """The place in the cache of one request. Making one blocks, as does `load`."""
 
-    def __init__(self, folder: FilePath, post: Post, client: Any) -> None:
+    def __init__(self, folder: FilePath, post: Post, client: Any, transport: Transport | None) -> None:
         values = named_values(post, client)
         public = sorted(
             (name, value) for name, value in values if name not in _INCIDENTAL and not is_secret(name)
@@ -30,6 +44,7 @@ class Entry:
         address = re.sub(r"//[^/]*@", "//", post.url.partition("?")[0], count=1)
         key = sha256(dumps([post.wire, address, public]))
         key.update(post.body)
+        key.update(_script_of(transport).encode())
         self._key = key.hexdigest()
         self._path = Path(folder).expanduser().absolute() / f"{self._key}.jsonl"
 

@@ -54,7 +54,7 @@ class RecordingTransport:
         return self._hit is not None
 
     def _look_up(self, folder: FilePath, post: Post) -> None:
-        entry = Entry(folder, post, self._options.get("client"))
+        entry = Entry(folder, post, self._options.get("client"), self._model.transport)
         self._hit = entry.load()
         self._vacancy = None if self._hit else entry
 

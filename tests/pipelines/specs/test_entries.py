@@ -114,8 +114,8 @@ def test_a_schema_validates_the_output():
 
 def test_what_one_spec_records_and_caches_others_replay(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    first = "source: {chat: {model: {fake: %s}, input: Hi, record: runs/a.jsonl, cache: .cache}}"
-    assert [load(first % reply).run().message.text for reply in ("Kept.", "Unused.")] == ["Kept.", "Kept."]
+    first = "source: {chat: {model: {fake: Kept.}, input: Hi, record: runs/a.jsonl, cache: .cache}}"
+    assert [load(first).run().sent for _ in range(2)] == [True, False]
     assert (
         load("source: {replay: {path: runs/a.jsonl, speed: null}}\nsink: result").run().message.text
         == "Kept."

@@ -165,3 +165,25 @@ def test_an_entry_is_a_recording_and_a_hit_is_recorded(server, cache, tmp_path):
     result(source), result(source)
     for path in (*cache.iterdir(), tmp_path / "run.jsonl"):
         assert result(replay(path, speed=None)).message.text == "Hi"
+
+
+def ask_cached(model, cache):
+    end = result(sources.chat(model, "?", cache=cache))
+    return end.message.text, end.sent
+
+
+def test_scripted_models_share_entries_only_if_their_scripts_are_equal(cache):
+    answers = [ask_cached(sources.fake([text]), cache) for text in ("One.", "Two.", "One.")]
+    assert answers == [("One.", True), ("Two.", True), ("One.", False)]
+
+
+def test_a_script_with_a_function_has_entries_of_its_own(cache):
+    one, two = (sources.fake(lambda _, text=text: text) for text in ("One.", "Two."))
+    answers = [ask_cached(model, cache) for model in (one, two, one)]
+    assert answers == [("One.", True), ("Two.", True), ("One.", False)]
+
+
+def test_a_recorded_model_has_entries_of_its_own(cache, tmp_path):
+    for text in ("One.", "Two."):
+        result(sources.chat(sources.fake(text), "?", record=tmp_path / text))
+        assert ask_cached(sources.recorded(tmp_path / text, speed=None), cache) == (text, True)
