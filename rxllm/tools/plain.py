@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 
 from rxllm.protocol.json import dumps
+from rxllm.tools.measurements import without_measurements
 
 _LONGEST_ITERATOR = 1_000_000  # an iterator may never end
 _AS_THEY_ARE = (str, int, bool, type(None))
@@ -28,8 +29,13 @@ def to_json_text(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    # pandas' dates are subclasses of these, which msgspec would misread: NaT as the first of January, year 1.
-    return _finished(msgspec.to_builtins(value, builtin_types=(datetime, timedelta), enc_hook=_unpacked))
+    builtins = msgspec.to_builtins(
+        without_measurements(value),
+        # pandas' dates are subclasses of these, which msgspec would misread: NaT as January 1 of the year 1.
+        builtin_types=(datetime, timedelta),
+        enc_hook=lambda unknown: without_measurements(_unpacked(unknown)),
+    )
+    return _finished(builtins)
 
 
 def _finished(value: Any) -> Any:
@@ -39,20 +45,10 @@ def _finished(value: Any) -> Any:
         # JSON has no infinity, and null would say that the value is missing, as it does for NaN.
         return str(value) if math.isinf(value) else None if math.isnan(value) else value
     if isinstance(value, dict):
-        if value.get("role") == "assistant" and "status" in value:
-            value = _without_measurements(value)
         return {_key(key): _finished(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_finished, value))
     return msgspec.to_builtins(value) if type(value) in (datetime, timedelta) else _plain(_unpacked(value))
-
-
-def _without_measurements(message: dict[Any, Any]) -> dict[Any, Any]:
-    """A model's answer that a tool returns. Its timings would defeat `cache=`, and its tokens `redact`."""
-    if type(parts := message.get("content")) is not tuple or set(map(type, parts)) - {dict}:
-        return message
-    kept = [{name: part[name] for name in part if name not in ("timing", "logprobs")} for part in parts]
-    return message | {"content": kept}
 
 
 def _key(key: Any) -> str:
