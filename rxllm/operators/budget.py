@@ -6,6 +6,7 @@ reservation turns into spending, and at the end the reported usage replaces the 
 
 from collections import defaultdict
 from decimal import Decimal, InvalidOperation
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -251,4 +252,5 @@ def _reads_an_iterator(source: Staged[Any]) -> bool:
     """
     while source._source is not None:
         source = source._source
-    return isinstance(source._stage(), Pulling)
+    stage = source._stage.func if isinstance(source._stage, partial) else source._stage
+    return isinstance(stage, type) and issubclass(stage, Pulling)

@@ -52,10 +52,12 @@ class SubAgent:
             parent=self._parent,
         )
         on_next: Callable[[Any], None] = self._on_next
-        if isinstance(stream, Stream) and stream._source and isinstance(sink := stream._stage(), ResultSink):
-            # A sink would hide the requests before it from the parent's cost and limits.
-            watched = Stream(partial(_BeforeSink, downstream, self._on_next), stream._source)
-            stream, on_next = Stream(lambda: sink, watched), self._values.append
+        if isinstance(stream, Stream) and (source := stream._source):
+            last_stage = stream._stage()
+            if isinstance(last_stage, ResultSink):  # it would hide the sub-agent's events from the parent
+                source = Stream(partial(_BeforeSink, downstream, self._on_next), source)
+                on_next = self._values.append
+            stream = Stream(lambda: last_stage, source)
         try:
             # A gentle stop lets running tools finish, and so their requests too.
             await forward(owner, stream, on_next, downstream, takes_gentle_stops=False)
