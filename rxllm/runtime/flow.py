@@ -10,11 +10,12 @@ branches, so it reaches what is upstream of the stage that asked, and never a si
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
-from reactivex import abc, typing
+from reactivex import Observable, abc, typing
 from reactivex.disposable import CompositeDisposable, Disposable
 from reactivex.scheduler import CurrentThreadScheduler, VirtualTimeScheduler
 from reactivex.scheduler.eventloop import AsyncIOScheduler
@@ -22,7 +23,7 @@ from reactivex.scheduler.periodicscheduler import PeriodicScheduler
 
 from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import ErrorInfo
-from rxllm.protocol.events import StepEnd, StepStart
+from rxllm.protocol.events import Event, StepEnd, StepStart
 from rxllm.protocol.fragments import Identity
 from rxllm.protocol.messages import Message
 from rxllm.protocol.parts import ToolCall
@@ -65,6 +66,9 @@ INTERRUPTED = Stop()  # by Ctrl-C, or by cancelling the task
 # What it returns is called once, with the request's `step.end`, or with None if its reader left before that.
 Gate = Callable[[StepStart, "Flow"], Awaitable[Callable[[StepEnd | None], None]]]
 
+# Wraps the events of one attempt at a request, on behalf of an operator that those events may never reach.
+Meter = Callable[[Observable[Event], "Flow"], Observable[Event]]
+
 
 class RequestOptions(NamedTuple):
     """The options of a request that operators after it need too."""
@@ -99,6 +103,7 @@ class Downstream(NamedTuple):
     step_request: StepRequest | None = None  # what the loop asks in this step
     replacement: StepRequest | None = None  # to be sent in place of the source's own request
     gates: tuple[Gate, ...] = ()
+    meters: tuple[Meter, ...] = ()  # unlike the rest, they pass through sinks and into the bodies of tools
     # Each is entered around a tool, in the tool's own task. It is given the lanes that the call is nested in.
     around_tool: tuple[Callable[[tuple[str, ...], ToolCall], AbstractContextManager[object]], ...] = ()
     before_tools: tuple[
@@ -112,8 +117,16 @@ class Downstream(NamedTuple):
     def for_all_requests(self) -> "Downstream":
         """The part that also holds for a loop's steps and for sub-agents."""
         return Downstream(
-            gates=self.gates, around_tool=self.around_tool, before_tools=self.before_tools, lanes=self.lanes
+            gates=self.gates,
+            meters=self.meters,
+            around_tool=self.around_tool,
+            before_tools=self.before_tools,
+            lanes=self.lanes,
         )
+
+
+# What a new subscription starts from. It is set while a tool's function runs.
+inherited: ContextVar[Downstream] = ContextVar("rxllm.inherited", default=Downstream())  # noqa: B039
 
 
 class Subscription:
@@ -145,7 +158,7 @@ class Flow(PeriodicScheduler):
     def of(
         cls, scheduler: abc.SchedulerBase | None = None, loop: asyncio.AbstractEventLoop | None = None
     ) -> "Flow":
-        return scheduler if type(scheduler) is Flow else cls(Subscription(loop, scheduler))
+        return scheduler if type(scheduler) is Flow else cls(Subscription(loop, scheduler), inherited.get())
 
     def branch(self, downstream: Downstream | None = None, *, takes_gentle_stops: bool = True) -> "Flow":
         """A flow for one source, to be detached when that has ended."""
