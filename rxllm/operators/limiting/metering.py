@@ -3,6 +3,9 @@
 It learns of a step in two ways. A request of ours comes to the gate before it is sent, and reports how it
 ended, even if its events never get here. Events show a step's progress, and are all that there is of a step
 that was decoded from bytes. A step that is seen in both ways is charged once.
+
+Neither way reaches a request behind a sink, or one that a tool makes in its body. Such a request gets a stage
+of its own for the same limit, through `Downstream.meters`.
 """
 
 import asyncio
@@ -11,6 +14,7 @@ from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
+from reactivex import Observable
 
 from rxllm.operators.limiting.limiter import Limiter
 from rxllm.operators.limiting.request import Request
@@ -20,6 +24,7 @@ from rxllm.protocol.tokens import billed_usage, estimated_usage
 from rxllm.protocol.usage import Usage
 from rxllm.runtime.flow import Downstream, Flow, Gate
 from rxllm.runtime.loops import call_on
+from rxllm.runtime.stream import Stream
 
 _ESTIMATE_EVERY = 32  # characters of output
 
@@ -47,19 +52,20 @@ class Metering(Stopping):
 
     def start(self) -> None:
         self._emit_delta = self._shortcut_downstream()
-        for gate in self.flow.downstream.gates:
-            if (other := _owner(gate)) and self._limiter._is_same_as(other._limiter):
-                # The stage downstream sees these requests too. A second gate would wait for the first.
-                self.on_next, self.on_completed = self.emit, self.complete  # type: ignore[method-assign]
-                return self.connect()
+        if _has_gate(self.flow, self._limiter):
+            # The stage downstream sees these requests too. A second gate would wait for the first.
+            self.on_next, self.on_completed = self.emit, self.complete  # type: ignore[method-assign]
+            return self.connect()
         self._offer_shortcut(self._on_delta if self.follows_output else self._emit_delta)
         self.on_close(self._end_steps)
         super().start()
 
     def told(self) -> Downstream:
+        downstream = self.flow.downstream
         # Every request passes the gates in the same order, so that two limits cannot deadlock.
-        gates = sorted((*self.flow.downstream.gates, self._gate), key=_gate_order)
-        return self.flow.downstream._replace(gates=tuple(gates))
+        gates = sorted((*downstream.gates, self._gate), key=_gate_order)
+        meter = partial(_metered, type(self), self._limiter)
+        return downstream._replace(gates=tuple(gates), meters=(*downstream.meters, meter))
 
     # Requests
 
@@ -175,6 +181,17 @@ class Metering(Stopping):
     def _end_steps(self) -> None:
         for lane in tuple(self._steps):
             self._end_step(lane, None)
+
+
+def _metered(
+    stage: type[Metering], limiter: Limiter, attempt: Observable[Event], flow: Flow
+) -> Observable[Event]:
+    """A `Meter`. It refers to the limit and not to the run, so it works on any thread and after the run."""
+    return attempt if _has_gate(flow, limiter) else Stream(partial(stage, limiter), attempt)
+
+
+def _has_gate(flow: Flow, limiter: Limiter) -> bool:
+    return any(owner and limiter._is_same_as(owner._limiter) for owner in map(_owner, flow.downstream.gates))
 
 
 def _owner(gate: Gate) -> Metering | None:

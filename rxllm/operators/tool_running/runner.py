@@ -6,8 +6,9 @@ that it starts and how it ended are both saved before anybody is downstream.
 
 import asyncio
 import logging
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import StreamError, unknown_name
 from rxllm.protocol.events import Event, ToolEnd, ToolProgress, ToolStart, ToolWaiting
 from rxllm.protocol.parts import ToolCall, ToolResult, ToolSpec
+from rxllm.runtime.flow import Downstream, inherited
 from rxllm.runtime.log import log_handled
 from rxllm.runtime.loops import resolve
 from rxllm.runtime.stage import Stage
@@ -214,7 +216,7 @@ class Runner:
     ) -> Outcome:
         async def progress(value: Any) -> None:
             if run.state == "running":
-                self._emit(ToolProgress(call.id, value))
+                outside_tool.run(self._emit, ToolProgress(call.id, value))
             await self._flow.ready()
             await asyncio.sleep(0)  # a generator that never awaits could not be cancelled
 
@@ -224,7 +226,9 @@ class Runner:
             with ExitStack() as surroundings:
                 for around in downstream.around_tool:
                     surroundings.enter_context(around(downstream.lanes, call))
-                value = await invoke(tool.function, keywords, progress, note_thread)
+                outside_tool = copy_context()  # for listeners, whose requests are not the tool's
+                with _inheriting(Downstream(meters=downstream.meters)):
+                    value = await invoke(tool.function, keywords, progress, note_thread)
                 if isinstance(value, Observable):
                     sub_agents.append(SubAgent(call, self._memory, self._emit))
                     return await sub_agents[0].run(value, self._stage)
@@ -234,3 +238,14 @@ class Runner:
                 logging.WARNING, "A tool raised", error, tool=call.name, model=self._model, call_id=call.id
             )
             return failure(call, f"{type(error).__name__}: {error}")
+
+
+@contextmanager
+def _inheriting(downstream: Downstream) -> Iterator[None]:
+    """Subscriptions that are made in the block, or in tasks that it starts, begin with `downstream`."""
+    before = inherited.get()
+    inherited.set(downstream)
+    try:
+        yield
+    finally:
+        inherited.set(before)  # `reset` would raise if the garbage collector closes an abandoned tool
