@@ -204,7 +204,7 @@ class Budget(Limiter):
 
 @in_specs("operator", "allowance")
 def budget(allowance: Budget) -> Operator[Event, Event]:
-    """Charges a stream to a `Budget`, with its retries, summaries and sub-agents.
+    """Charges a stream to a `Budget`, with its retries, summaries, sub-agents and its tools' requests.
 
     A request that fits only without the others' reservations waits for them. One that does not fit at all is
     refused before it is sent, and running steps are cut once everything is spent. Both end as `cancelled`,

@@ -144,6 +144,8 @@ def _end_of(counter: str) -> float:
 def rate_limit(limit: RateLimit) -> Operator[Event, Event]:
     """Makes every request upstream wait its turn: retries, hedges, summaries and sub-agents too.
 
+    So does a request that a tool makes in its body.
+
     A provider's `Retry-After` holds back everyone who shares the limit. A request whose input alone is more
     than the limit's tokens fails as `invalid-request`, unsent.
 

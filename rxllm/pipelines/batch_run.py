@@ -169,7 +169,7 @@ class BatchRun(Producer[BatchResults]):
             events = events.pipe(charged_to(job.budget))
         ends: list[StepEnd] = []
         costed = events.pipe(accumulate_cost(job.budget.rates if job.budget else None), result())
-        await forward(self, costed, ends.append, Downstream())
+        await forward(self, costed, ends.append, Downstream(meters=self.flow.downstream.meters))
         return as_failed(ends[0], raised[0]) if raised else ends[0]
 
     def _record(self, position: int, end: StepEnd) -> None:

@@ -16,13 +16,13 @@ _NO_END = ErrorInfo(
 
 
 class Sink(Stage[In, Out]):
-    """Emits one value when its source completes. What downstream says about requests ends here."""
+    """Emits one value when its source completes. Of what downstream says, only the meters pass."""
 
     def value(self) -> Out:
         raise NotImplementedError
 
     def start(self) -> None:
-        self.connect(self.branch(Downstream(notify=self.notified)))
+        self.connect(self.branch(Downstream(meters=self.flow.downstream.meters, notify=self.notified)))
 
     def notified(self, news: Notice) -> None:
         pass

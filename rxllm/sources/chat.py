@@ -21,7 +21,7 @@ from rxllm.requesting.model_function import ModelFunction, ModelLike, answer_of
 from rxllm.requesting.timed import timed_attempt, within
 from rxllm.runtime.flow import Flow, RequestOptions
 from rxllm.runtime.naming import in_specs
-from rxllm.runtime.stream import Deferred, Stream
+from rxllm.runtime.stream import Deferred, Stream, as_stream
 from rxllm.tools import as_tools
 from rxllm.wires import get_wire
 
@@ -108,6 +108,8 @@ def _attempts(
         return within(options["timeouts"])(answer) if options.get("timeouts") else answer
     request = ChatRequest(options.get("models") or default_models, model, transcript, options, will_ask_again)
     attempt = timed_attempt(request)
+    for meter in flow.downstream.meters:
+        attempt = as_stream(meter(attempt, flow))
     # Under `ops.retry` there are no retries here, since the two would multiply.
     max_retries = 0 if flow.downstream.retried else options.get("max_retries", 2)
     answer = retry_before_output(attempt, max_retries) if max_retries else attempt
