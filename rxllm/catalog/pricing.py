@@ -7,8 +7,7 @@ from operator import add
 from msgspec.structs import asdict, replace
 
 from rxllm.catalog import prices
-from rxllm.protocol.events import StepStart
-from rxllm.protocol.run_state import Bill
+from rxllm.protocol.events import Bill, StepStart
 from rxllm.protocol.usage import Cost, Rates, Usage
 
 OwnRates = Rates | Mapping[str, Rates] | None

@@ -1,9 +1,8 @@
 from msgspec.structs import replace
 
 from rxllm.catalog.pricing import OwnRates, cost_of, own_rates
-from rxllm.protocol.events import Event, LoopEnd, StepEnd, StepStart, innermost, with_innermost
-from rxllm.protocol.run_state import NO_COST
-from rxllm.protocol.tokens import billed_usage
+from rxllm.protocol.events import Bill, Event, LoopEnd, StepEnd, StepStart, ToolEnd, innermost, with_innermost
+from rxllm.protocol.run_state import NO_COST, bill_of
 from rxllm.protocol.usage import Cost
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.prices import load_prices_ahead
@@ -45,8 +44,12 @@ class _Costing(Stage[Event, Event]):
     def on_next(self, item: Event) -> None:
         lane, event = innermost(item)
         if type(event) is StepEnd:
-            cost = self._add(lane, self._starts.pop(lane, StepStart()), event)
+            bill = bill_of(self._starts.pop(lane, StepStart()), event)
+            cost = self._add(lane, bill) if bill else None
             item = with_innermost(item, replace(event, cost=cost, total_cost=self._totals.get(lane, NO_COST)))
+        elif type(event) is ToolEnd:
+            for bill in event.bills:
+                self._add(lane, bill)
         elif type(event) is LoopEnd:
             item = with_innermost(item, replace(event, total_cost=self._totals.get(lane, NO_COST)))
         elif type(event) is StepStart:
@@ -55,10 +58,8 @@ class _Costing(Stage[Event, Event]):
                 load_prices_ahead(self)
         self.emit(item)
 
-    def _add(self, lane: tuple[str, ...], start: StepStart, end: StepEnd) -> Cost | None:
-        if (usage := billed_usage(start, end)) is None:
-            return None
-        cost = cost_of(usage, start, self._rates, end.message.response_model)
+    def _add(self, lane: tuple[str, ...], bill: Bill) -> Cost | None:
+        cost = cost_of(bill.usage, bill.start, self._rates, bill.response_model)
         for depth in range(len(lane) + 1):
             total = self._totals.get(lane[:depth], NO_COST)
             self._totals[lane[:depth]] = None if total is None or cost is None else total + cost

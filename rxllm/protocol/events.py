@@ -21,6 +21,7 @@ from rxllm.protocol.part_events import ToolCallDelta as ToolCallDelta
 from rxllm.protocol.parts import Part, ToolCall, ToolResult
 from rxllm.protocol.showable import Showable
 from rxllm.protocol.step_events import BaseEvent
+from rxllm.protocol.step_events import Bill as Bill
 from rxllm.protocol.step_events import Purpose as Purpose
 from rxllm.protocol.step_events import Raw as Raw
 from rxllm.protocol.step_events import StepEnd as StepEnd
@@ -135,6 +136,7 @@ class ToolEnd(BaseEvent, frozen=True, tag="tool.end"):
         name: The tool's name.
         duration: The seconds that it ran.
         error: Why it failed, if it did.
+        bills: The `start` and `usage` of each request of the tool whose events are not in this stream.
 
     Example:
         ```python
@@ -155,6 +157,7 @@ class ToolEnd(BaseEvent, frozen=True, tag="tool.end"):
     name: str
     duration: float
     error: str | None = None
+    bills: tuple[Bill, ...] = ()
 
 
 class ToolWaiting(BaseEvent, frozen=True, tag="tool.waiting"):

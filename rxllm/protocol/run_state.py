@@ -7,11 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rxllm.protocol.events import (
+    Bill,
     ContentEnd,
     Event,
     LoopEnd,
     StepEnd,
     StepStart,
+    ToolEnd,
     ToolEvent,
     ToolStart,
     ToolWaiting,
@@ -27,14 +29,6 @@ REWOUND = "rewound"  # the reason of a `loop.end` with which a session goes back
 
 _ZERO = Decimal(0)
 NO_COST = Cost(total=_ZERO, input=_ZERO, output=_ZERO, cache_read=_ZERO, cache_write=_ZERO)
-
-
-class Bill(Struct, frozen=True):
-    """What is needed to price a step later. `start` has no input, so that it keeps no history alive."""
-
-    start: StepStart
-    usage: Usage
-    response_model: str | None
 
 
 class RunState(Struct, omit_defaults=True):
@@ -71,12 +65,16 @@ class RunState(Struct, omit_defaults=True):
                 self.steps += 1
             if event.compacted:
                 self.shortened = list(event.compacted)
-            (root or self)._bill(self.start, event)
+            if bill := bill_of(self.start, event):
+                (root or self)._add_bill(bill, event.cost)
         elif type(event) is ContentEnd:
             if type(event.content) is ToolResult:
                 self.results.append(event.content)
         elif type(event) is ToolStart:
             self.started.add(event.call_id)
+        elif type(event) is ToolEnd:
+            for bill in event.bills:
+                (root or self)._add_bill(bill)
         elif type(event) is ToolWaiting:
             self.waiting[event.call_id] = event
         elif type(event) is ToolEvent:
@@ -104,13 +102,12 @@ class RunState(Struct, omit_defaults=True):
             self._add_cost(price(self.unpriced.pop()))
         return self.cost
 
-    def _bill(self, start: StepStart, end: StepEnd) -> None:
-        if usage := billed_usage(start, end):
-            self.usage = self.usage + usage if self.usage else usage
-            if end.cost:
-                self._add_cost(end.cost)
-            else:
-                self.unpriced.append(Bill(replace(start, input=None), usage, end.message.response_model))
+    def _add_bill(self, bill: Bill, cost: Cost | None = None) -> None:
+        self.usage = self.usage + bill.usage if self.usage else bill.usage
+        if cost:
+            self._add_cost(cost)
+        else:
+            self.unpriced.append(bill)
 
     def _add_cost(self, cost: Cost | None) -> None:
         self.cost = self.cost and cost and self.cost + cost
@@ -177,6 +174,12 @@ class RunState(Struct, omit_defaults=True):
         if results:
             in_order = [results.pop(call.id) for call in answer.tool_calls if call.id in results]
             messages[at + 1 : stop] = [Message.tool(*in_order, *results.values())]
+
+
+def bill_of(start: StepStart, end: StepEnd) -> Bill | None:
+    """`None` for a step that cost nothing."""
+    usage = billed_usage(start, end)
+    return Bill(replace(start, input=None), usage, end.message.response_model) if usage else None
 
 
 def last_answer(messages: Sequence[Message]) -> int | None:

@@ -58,6 +58,14 @@ class StepStart(BaseEvent, frozen=True, tag="step.start"):
     takes_prefill: bool = False
 
 
+class Bill(Struct, frozen=True):
+    """What is needed to price a step later. `start` has no input, so that it keeps no history alive."""
+
+    start: StepStart
+    usage: Usage
+    response_model: str | None
+
+
 class UsageUpdate(BaseEvent, frozen=True, tag="usage"):
     """`usage`: the provider has reported new counts before the end of the step.
 

@@ -96,7 +96,8 @@ class PrivacyFilter(Machine[Event, Event]):
                 return ToolProgress(event.call_id, self._sub_agent(event.call_id)._progress(event.value))
             case ToolEnd():
                 self._sub_agents.pop(event.call_id, None)
-                return replace(event, error=TOOL_FAILED) if event.error and "errors" not in reveal else event
+                error = TOOL_FAILED if event.error and "errors" not in reveal else event.error
+                return replace(event, error=error, bills=())
             case UserInput():
                 return event if "steering" in reveal else UserInput(Message("user"))
             case LoopEnd():

@@ -6,10 +6,23 @@ from contextvars import Context
 import pytest
 from reactivex import operators as rx
 
-from rxllm import Budget, ErrorInfo, RateLimit, Rates, Usage, pipelines, sinks, sources, tool
+from rxllm import (
+    Budget,
+    ErrorInfo,
+    MemoryStore,
+    RateLimit,
+    Rates,
+    Session,
+    Usage,
+    pipelines,
+    sinks,
+    sources,
+    tool,
+)
 from rxllm import operators as ops
+from rxllm.web.privacy import PrivacyFilter
 from tests.support import stores
-from tests.support.streams import acollect, on
+from tests.support.streams import acollect, of_type, on
 from tests.web.support import until
 
 store, redis_server = stores.store, stores.redis_server
@@ -161,3 +174,46 @@ async def test_the_requests_of_a_listener_and_of_the_caller_are_not_the_tools():
     await parent(helper).pipe(ops.budget(budget), listener)
     await asyncio.gather(tasks[0], awaits())
     assert budget.spent == 2
+
+
+@pytest.mark.parametrize(
+    ("helper", "tokens"),
+    [
+        *((helper, 1002) for helper in HELPERS),
+        (awaits_a_loop, 1004),
+        (lambda: parent(awaits), 1004),
+        (lambda: parent(returns_text), 1004),
+        (lambda: parent(awaits).pipe(ops.text()), 1004),
+        (lambda: parent(awaits).pipe(sinks.result()), 1004),
+        (lambda: sources.chat(calls_awaits(), "Go.", tools=[awaits]).pipe(ops.run_tools()), 1003),
+    ],
+)
+async def test_its_cost_is_in_each_total_once(helper, tokens):
+    session = Session(MemoryStore(), "chat")
+    end = await parent(helper, session=session)
+    accumulated = await parent(helper).pipe(ops.accumulate_cost())
+    totals = [end.total_cost, accumulated.total_cost, await session.total_cost()]
+    assert ([each.total * 1000 for each in totals], end.usage.total_tokens) == ([tokens] * 3, tokens)
+
+
+def calls_awaits():
+    return sources.fake([sources.fake_call("awaits"), Usage(1, 0)], rates=RATES)
+
+
+async def test_its_cost_counts_toward_a_cost_limit():
+    assert (await parent(awaits, stop_when=pipelines.cost_limit(1))).reason == "cost-limit"
+
+
+async def test_a_request_that_the_tools_time_out_cuts_is_billed():
+    async def helper():
+        await sources.chat(sources.fake("Private.", delay=60, rates=RATES), "Hush.")
+
+    [end] = of_type(await acollect(parent(helper, tool_timeout=0.05)), "tool.end")
+    assert "timed out" in end.error and [bill.usage.estimated for bill in end.bills] == [True]
+
+
+async def test_the_parent_gets_none_of_its_text_and_a_browser_not_even_its_bill():
+    events = await acollect(parent(awaits))
+    assert "Private" not in repr(events) and "Hush" not in repr(events)
+    [end] = of_type(events, "tool.end")
+    assert end.bills and PrivacyFilter(frozenset())._public(end).bills == ()

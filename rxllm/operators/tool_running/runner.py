@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from reactivex import Observable
 
 from rxllm.operators.tool_running.approval import Approver
+from rxllm.operators.tool_running.billing import Bills, note_bills
 from rxllm.operators.tool_running.invoke import invoke, is_async, maybe_await
 from rxllm.operators.tool_running.state import Outcome, ToolMemory, ToolRun, ToolSettings
 from rxllm.operators.tool_running.sub_agent import SubAgent, result_of_value
@@ -110,7 +111,7 @@ class Runner:
         if run in self._began:
             error = outcome.content if isinstance(outcome, ToolResult) and outcome.is_error else None
             duration = self._durations.pop(run, self._flow.clock() - self._began.pop(run))
-            self._emit(ToolEnd(run.call_id, run.name, duration, error))
+            self._emit(ToolEnd(run.call_id, run.name, duration, error, run._bills))
         run._finish(outcome)
 
     async def _answer(
@@ -192,7 +193,8 @@ class Runner:
         """Runs the tool until it returns, times out, or outlasts the grace after a stop."""
         limit = self._settings.tool_timeout if tool.timeout is None else tool.timeout
         sub_agents: list[SubAgent] = []
-        work = asyncio.create_task(self._outcome(run, call, tool, keywords, sub_agents))
+        bills = Bills()
+        work = asyncio.create_task(self._outcome(run, call, tool, keywords, sub_agents, bills))
         try:
             try:
                 either: list[asyncio.Future[Any]] = [work, self._grace_over]
@@ -202,8 +204,10 @@ class Runner:
             if cut_off:  # time to clean up, but a tool that ignores cancellation does not hold the stream
                 await asyncio.wait([work], timeout=self._clean_up_seconds)
         finally:
+            run._bills = bills.close()
+            note_bills(self._memory.journal, call, run._bills)
             for sub_agent in sub_agents:
-                sub_agent.close()
+                run._bills += sub_agent.close()
         if work.done() and not work.cancelled():
             return work.result()
         what = f"timed out after {limit:g} s" if cut_off and not self._grace_over.done() else "was cancelled"
@@ -212,7 +216,13 @@ class Runner:
         return failure(call, f"The tool {what} while running. It could not be stopped, and may still finish.")
 
     async def _outcome(
-        self, run: ToolRun, call: ToolCall, tool: Tool, keywords: dict[str, Any], sub_agents: list[SubAgent]
+        self,
+        run: ToolRun,
+        call: ToolCall,
+        tool: Tool,
+        keywords: dict[str, Any],
+        sub_agents: list[SubAgent],
+        bills: Bills,
     ) -> Outcome:
         async def progress(value: Any) -> None:
             if run.state == "running":
@@ -227,7 +237,7 @@ class Runner:
                 for around in downstream.around_tool:
                     surroundings.enter_context(around(downstream.lanes, call))
                 outside_tool = copy_context()  # for listeners, whose requests are not the tool's
-                with _inheriting(Downstream(meters=downstream.meters)):
+                with _inheriting(Downstream(meters=(*downstream.meters, bills.meter))):
                     value = await invoke(tool.function, keywords, progress, note_thread)
                 if isinstance(value, Observable):
                     sub_agents.append(SubAgent(call, self._memory, self._emit))

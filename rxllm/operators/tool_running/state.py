@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from rxllm.operators.misuse import require_count
-from rxllm.protocol.events import ContentEnd, ToolWaiting
+from rxllm.protocol.events import Bill, ContentEnd, ToolWaiting
 from rxllm.protocol.limits import check_seconds
 from rxllm.protocol.messages import WaitingCall
 from rxllm.protocol.parts import ToolCall, ToolResult
@@ -52,6 +52,7 @@ class ToolRun:
         self.state: Literal["pending", "running", "done", "waiting"] = "pending"
         self.done: Promise[ToolResult] = Promise()
         self._outcome: Outcome | None = None
+        self._bills: tuple[Bill, ...] = ()
 
     def __await__(self) -> Generator[Any, None, ToolResult]:
         return self.done.__await__()

@@ -7,14 +7,17 @@ from typing import Any
 from msgspec.structs import replace
 from reactivex import Observable
 
+from rxllm.operators.tool_running.billing import Bills, note_bills
 from rxllm.operators.tool_running.state import Outcome, ToolMemory
 from rxllm.protocol.errors import TRUNCATED, MisuseError, RxllmError
 from rxllm.protocol.events import (
+    Bill,
     Event,
     Labelled,
     LoopEnd,
     StepEnd,
     StepStart,
+    ToolEnd,
     ToolEvent,
     ToolWaiting,
     innermost,
@@ -42,12 +45,14 @@ class SubAgent:
         self._tracker = StepTracker(self._pass_on)
         self._last: Any = None
         self._values: list[Any] = []  # from the sink that the stream ends in
-        self._closed = self._has_waiting_call = False
+        self._bills = Bills()
+        self._closed = self._has_waiting_call = self._has_events = False
 
     async def run(self, stream: Observable[Any], owner: Stage[Any, Any]) -> Outcome:
         downstream = owner.flow.downstream.for_all_requests()
         downstream = downstream._replace(
             gates=downstream.gates + self._gates,
+            meters=(*downstream.meters, self._bills.meter),
             lanes=(*downstream.lanes, self._call.id),
             parent=self._parent,
         )
@@ -74,11 +79,19 @@ class SubAgent:
             answer = replace(answer, status="incomplete", reason="waiting")
         return result_of_value(self._call, answer)
 
-    def close(self) -> None:
-        """Ends a step that the sub-agent has left open. Anything later is dropped."""
+    def close(self) -> tuple[Bill, ...]:
+        """Ends a step that the sub-agent has left open. Anything later is dropped.
+
+        Returns the bills of a stream that showed the parent no events, as one that ends in `ops.text`.
+        """
         if self._tracker.in_step or self._tracker.outcome:
             self._tracker.finish("cancelled")
-        self._closed = True
+        self._closed, bills = True, self._bills.close()
+        if self._has_events:
+            return ()
+        if not self._parent.is_logging:
+            note_bills(self._parent.journal, self._call, bills)
+        return bills
 
     def _is_waiting(self) -> bool:
         return isinstance(self._last, LoopEnd) and self._last.reason == "waiting"
@@ -91,6 +104,7 @@ class SubAgent:
             self._tracker.feed(item)
 
     def _pass_on(self, event: Event) -> None:
+        self._has_events = True
         if type(event) is ToolWaiting:
             self._has_waiting_call = True
         if self._parent.journal and not self._parent.is_logging:
@@ -117,7 +131,7 @@ def _note_essentials(journal: Journal, event: Event) -> None:
     lanes, inner = innermost(event)
     if isinstance(inner, StepStart):
         journal.note(with_innermost(event, replace(inner, input=None)))
-    elif isinstance(inner, StepEnd):
+    elif isinstance(inner, StepEnd) or (isinstance(inner, ToolEnd) and inner.bills):
         journal.note(event)
     elif isinstance(inner, LoopEnd) and inner.reason == "waiting" and not lanes:
         last_turn = inner.transcript[last_answer(inner.transcript.messages) :]
