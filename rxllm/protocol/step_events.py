@@ -141,7 +141,7 @@ class StepEnd(BaseEvent, Showable, frozen=True, tag="step.end"):
         sent: False if it ended before its request went out, and so cost nothing.
         retry_in: Seconds until the step that follows.
         compacted: On the step that finishes a compaction, the shorter conversation.
-        deferred: Whether the provider took it on as a background response, which is never retried.
+        deferred: Whether the provider took it on as a background response, or may have. It is never retried.
 
     Example:
         ```python
