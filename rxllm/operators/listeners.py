@@ -9,14 +9,16 @@ from typing import Any
 
 from rxllm.operators.event_target import Listener, TextEventTarget
 from rxllm.parsing.machine import ignore
-from rxllm.protocol.events import Event, ReasoningDelta, StepEnd, TextDelta, ToolCallDelta, UsageUpdate
+from rxllm.protocol.events import (
+    FREQUENT_EVENTS,
+    Event,
+    StepEnd,
+)
 from rxllm.protocol.messages import Message
 from rxllm.runtime.loops import call_on
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Stage
 from rxllm.runtime.stream import Operator, operator
-
-_FREQUENT = frozenset((TextDelta, ReasoningDelta, ToolCallDelta, UsageUpdate))
 
 
 @in_specs("operator", "target")
@@ -72,7 +74,7 @@ class _Dispatching(Stage[Event, Event]):
                     self._backlog = deque()
                     self.flow.hold(self)
                     return call_on(self.flow.loop, partial(self._spawn, result, tuple(remaining), event))
-        if type(event) in _FREQUENT:
+        if type(event) in FREQUENT_EVENTS:
             return self._emit_delta(event)
         if type(event) is StepEnd:
             self._message = event.message

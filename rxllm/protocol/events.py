@@ -280,6 +280,7 @@ class Labelled(Struct, Nested, frozen=True):
         return self.label
 
 
+FREQUENT_EVENTS = frozenset((TextDelta, ReasoningDelta, ToolCallDelta, UsageUpdate))  # nearly all of a stream
 EVENT_TYPES: dict[str, type[Event]] = {event.type: event for event in get_args(Event)}
 TEXT_DELTAS: dict[str, type[TextDelta | ReasoningDelta | RefusalDelta]] = {
     "text": TextDelta,

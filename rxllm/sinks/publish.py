@@ -18,8 +18,9 @@ from rxllm.runtime.naming import named
 from rxllm.runtime.promise import Promise
 from rxllm.runtime.stage import Producer
 from rxllm.runtime.stream import Operator, Stream
+from rxllm.web.kept_alive import KeptAlive
 from rxllm.web.privacy import Private, revealed
-from rxllm.web.relay import KeptAlive, Relay, batches_of
+from rxllm.web.relay import Relay, batches_of
 from rxllm.web.turn import Turn
 
 

@@ -1,19 +1,18 @@
-"""Copies a stream to a client or a store at its pace, with heartbeats. `serve` and `publish` use it."""
+"""Copies a stream to a client or a store at its pace. `serve` and `publish` use it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from time import monotonic
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from reactivex import Observable
 
 from rxllm.protocol.errors import ErrorInfo, ErrorKind, MisuseError, StreamError
-from rxllm.protocol.events import Event, StepEnd
+from rxllm.protocol.events import FREQUENT_EVENTS, Event, StepEnd
 from rxllm.protocol.store import SessionBusyError
-from rxllm.runtime.flow import Flow, Stop
+from rxllm.runtime.flow import INTERRUPTED, Flow, Stop
 from rxllm.runtime.log import logger
-from rxllm.runtime.loops import call_soon, first_to_end, running_loop
 from rxllm.runtime.pull import Inbox
 from rxllm.web.notes import Data, Note
 from rxllm.web.privacy import neutral
@@ -21,37 +20,40 @@ from rxllm.web.privacy import neutral
 if TYPE_CHECKING:
     from rxllm.web.outgoing import Outgoing
 
+# Is offered a delta while the reader waits, and says whether it dealt with it. The reader then sleeps on.
+Shortcut = Callable[[Event], bool]
 Batches = AsyncGenerator[Sequence[Event | Note], None]
 
 
-async def batches_of(source: Observable[Event | Data]) -> Batches:
+async def batches_of(source: Observable[Event | Data], shortcut: Shortcut | None = None) -> Batches:
     """Yields the events that have arrived since the last batch. A slow reader pauses the source.
 
     Leaving early asks the source to stop, so that costs, budgets and listeners still get their `step.end`.
     """
-    loop = asyncio.get_running_loop()
-    inbox: Inbox[Any] = Inbox(Flow.of(loop=loop))
-    items, arrival = inbox.items, loop.create_future()
-
-    def wake() -> None:
-        if running_loop() is not loop:
-            call_soon(loop, wake)
-        elif not arrival.done():
-            arrival.set_result(None)
-
+    flow = Flow.of(loop=asyncio.get_running_loop())
+    inbox: Inbox[Any] = _InboxWithShortcut(flow, shortcut) if shortcut else Inbox(flow)
+    items = inbox.items
     inbox.start(source)
     try:
-        # This is `Inbox.has_more`, written out: a paced stream waits here once for each event.
-        while True:
-            if count := len(items):
-                yield (items.popleft(),) if count == 1 else [items.popleft() for _ in range(count)]
-            arrival = loop.create_future()
-            if inbox.must_wait(wake):
-                await arrival
-            elif inbox.exhausted():
-                return
+        while await inbox.has_more():
+            yield [items.popleft() for _ in range(len(items))]
     finally:
         await inbox.close(Stop("disconnected"))
+
+
+class _InboxWithShortcut(Inbox[Any]):
+    def __init__(self, flow: Flow, shortcut: Shortcut) -> None:
+        super().__init__(flow)
+        self._shortcut, self._thread = shortcut, get_ident()
+
+    def on_next(self, item: Any) -> None:
+        is_next_in_line = self._wake is not None and not self.items and get_ident() == self._thread
+        if not (is_next_in_line and type(item) in FREQUENT_EVENTS and self._shortcut(item)):
+            super().on_next(item)
+
+    async def close(self, stop: Stop | None = INTERRUPTED) -> None:
+        self._wake = None  # the reader has left, so it is no longer waiting
+        await super().close(stop)
 
 
 class Relay:
@@ -91,39 +93,3 @@ class Relay:
         if (error := self.outcome.error) and error != neutral(error):
             logger.warning("A stream failed: %r", error)
         return self.outgoing.take()
-
-
-class KeptAlive:
-    """Passes on writes one at a time, and sends an empty one as a heartbeat after `seconds` of silence."""
-
-    def __init__(self, write: Callable[[bytes], Awaitable[None]], seconds: float | None) -> None:
-        self._write, self._seconds = write, seconds
-        self._last: float | None = monotonic()  # `None` during a write
-        self._beating = asyncio.Lock()
-
-    async def write(self, data: bytes) -> None:
-        """Writes, after any empty write that has begun."""
-        self._last = None
-        if self._beating.locked():
-            async with self._beating:
-                pass
-        await self._write(data)
-        self._last = monotonic()
-
-    async def during(self, work: Coroutine[Any, Any, None]) -> None:
-        """Runs `work`, which makes the writes."""
-        await (first_to_end(self._then_last_turn(work), self._beat(self._seconds)) if self._seconds else work)
-
-    async def _then_last_turn(self, work: Coroutine[Any, Any, None]) -> None:
-        await work
-        await self._beating.acquire()  # so that no empty write is cancelled half-way
-
-    async def _beat(self, seconds: float) -> None:
-        while True:
-            last = self._last
-            await asyncio.sleep(seconds if last is None else last + seconds - monotonic())
-            if last is not None and self._last == last:
-                async with self._beating:
-                    await self._write(b"")
-                if self._last == last:
-                    self._last = monotonic()

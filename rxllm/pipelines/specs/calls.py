@@ -15,6 +15,8 @@ from rxllm.runtime.naming import origin, unnamed
 
 Function = Callable[..., Any]
 
+_signature = lru_cache(maxsize=256)(signature)  # a served pipeline makes its calls anew for each request
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Invocation:
@@ -39,7 +41,7 @@ class Invocation:
         if found is None:
             return None
         function, args, kwargs = found
-        return Invocation(unnamed(function), {**signature(function).bind_partial(*args).arguments, **kwargs})
+        return Invocation(unnamed(function), {**_signature(function).bind_partial(*args).arguments, **kwargs})
 
     def make(self, input: Input | None = None, fallback: Input | None = None) -> Any:
         """Calls it. `input` replaces that of every source within, and `fallback` serves those with none."""
@@ -47,7 +49,7 @@ class Invocation:
         if takes_input(self.function):
             options["input"] = chosen_input(input, options.get("input"), fallback)
         args = []
-        for name, each in signature(self.function).parameters.items():
+        for name, each in _signature(self.function).parameters.items():
             if each.kind is Parameter.VAR_POSITIONAL:
                 args += options.pop(name, ())
             elif each.kind < Parameter.VAR_POSITIONAL and (name in options or each.default is not each.empty):
@@ -88,6 +90,7 @@ def prompted(value: object) -> list[Invocation]:
     return [each for each in within(value) if isinstance(each, Invocation) and takes_input(each.function)]
 
 
+@lru_cache(maxsize=256)
 def takes_input(function: Function) -> bool:
     """Whether it takes a prompt. The name `input` is not enough to tell, since `Rates` has one too."""
     parameter = parameters(function).get("input")

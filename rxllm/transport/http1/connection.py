@@ -34,6 +34,7 @@ class Connection(asyncio.BufferedProtocol):
         self._waiter: asyncio.Future[None] | None = None
         self._is_closed = self._is_paused = self._is_write_blocked = False
         self._error: BaseException | None = None
+        self.is_complete = False
         self._expect_response()
         self._new_parser()
 

@@ -1,0 +1,73 @@
+"""Writes to a client or a store one at a time, with heartbeats when there is nothing to say."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextlib import closing
+from time import monotonic
+from types import coroutine
+from typing import Any
+
+
+class KeptAlive:
+    """Passes on writes, and sends an empty one as a heartbeat after `seconds` of silence."""
+
+    def __init__(self, write: Callable[[bytes], Awaitable[None]], seconds: float | None) -> None:
+        self._write, self._seconds = write, seconds
+        self.idle_since: float | None = monotonic()  # `None` during a write
+        self._tasks = asyncio.TaskGroup()
+        self._other_write: asyncio.Task[None] | None = None  # one that did not come through `write`
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def during(self, work: Coroutine[Any, Any, None]) -> None:
+        """Runs `work`, which makes the writes. If a heartbeat fails, `work` is cancelled."""
+        try:
+            async with self._tasks:
+                try:
+                    self._beat_if_due()
+                    await work
+                finally:
+                    if self._timer:
+                        self._timer.cancel()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    async def write(self, data: bytes) -> None:
+        """Writes, after any write that has begun."""
+        while self._other_write:
+            await self._other_write
+        self.idle_since = None
+        await self._write(data)
+        self.idle_since = monotonic()
+
+    def write_now(self, writing: Coroutine[Any, Any, None]) -> None:
+        """Runs a write from a callback, while idle. It gets a task only if it has to wait."""
+        try:
+            awaited = writing.send(None)
+        except StopIteration:
+            self.idle_since = monotonic()
+        else:
+            self._in_task(lambda: _rest_of(writing, awaited))
+
+    def _beat_if_due(self) -> None:
+        if not self._seconds:
+            return
+        wait = self._seconds if self.idle_since is None else self.idle_since + self._seconds - monotonic()
+        if wait <= 0:
+            self._in_task(lambda: self._write(b""))
+            wait = self._seconds
+        self._timer = asyncio.get_running_loop().call_later(wait, self._beat_if_due)
+
+    def _in_task(self, write: Callable[[], Awaitable[None]]) -> None:
+        async def writing() -> None:
+            await write()
+            self._other_write, self.idle_since = None, monotonic()
+
+        self._other_write, self.idle_since = self._tasks.create_task(writing()), None
+
+
+@coroutine
+def _rest_of(begun: Coroutine[Any, Any, None], awaited: object) -> Generator[Any, None, None]:
+    """Goes on with a coroutine that has run up to its first wait, which is for `awaited`."""
+    with closing(begun):
+        yield awaited
+        yield from begun
