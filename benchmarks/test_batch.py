@@ -53,23 +53,37 @@ class Turns:
         gc.callbacks.remove(self.on_collection)
 
 
+def full_collection():
+    """The CPU time of a collection that finds nothing to free."""
+    gc.collect()
+    began = time.thread_time()
+    gc.collect()
+    return time.thread_time() - began
+
+
 @pytest.mark.parametrize("case", cases(None))
 def test_a_large_batch(runner, note, tmp_path, case):
     model, turns = sources.fake("Yes, it is."), Turns()
     prompts, options, status = cases(tmp_path)[case]
     is_slow = case == "from a slow iterator"
 
+    async def warm_up():
+        """Fills the cache, and loads the prices and the bar."""
+        await pipelines.batch(model, ["Hello."], cache=tmp_path, progress=True)
+
     async def run():
-        await pipelines.batch(model, ["Hello."], cache=tmp_path)  # fills the cache, and loads the prices
         task = asyncio.ensure_future(pipelines.batch(model, prompts, progress=True, **options))
         await turns.watch(task, time.monotonic if is_slow else time.thread_time)  # a sleep takes no CPU
         return await task
 
+    runner.run(warm_up())
+    before = full_collection()
     began = time.process_time()
     results = runner.run(run())
     each = (time.process_time() - began) / len(results)
     assert (len(results), {end.status for end in results}) == (5 if is_slow else PROMPTS, {status})
     note(
         f"batch, {case}: {each * 1e6:,.0f} µs a prompt, longest turn {turns.longest * 1e3:.0f} ms, "
-        f"longest garbage collection {turns.longest_collection * 1e3:.0f} ms"
+        f"longest garbage collection {turns.longest_collection * 1e3:.0f} ms "
+        f"(a full one takes {before * 1e3:.0f} ms before the batch, {full_collection() * 1e3:.0f} ms after)"
     )

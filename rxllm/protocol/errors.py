@@ -24,7 +24,7 @@ ErrorKind = Literal[
 ]
 
 
-class ErrorInfo(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+class ErrorInfo(Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_defaults=True):
     """Why a step failed.
 
     Args:

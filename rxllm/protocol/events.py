@@ -69,7 +69,7 @@ class ToolStart(BaseEvent, frozen=True, tag="tool.start"):
     call_id: str
 
 
-class ToolProgress(BaseEvent, frozen=True, tag="tool.progress"):
+class ToolProgress(BaseEvent, frozen=True, gc=True, tag="tool.progress"):
     """`tool.progress`: a tool that is a generator has yielded a value.
 
     Attributes:
@@ -96,7 +96,7 @@ class ToolProgress(BaseEvent, frozen=True, tag="tool.progress"):
     value: Any
 
 
-class ToolEvent(BaseEvent, Nested, frozen=True, tag="tool.event"):
+class ToolEvent(BaseEvent, Nested, frozen=True, gc=True, tag="tool.event"):
     """`tool.event`: an event of a sub-agent, which is a stream that a tool returned.
 
     Attributes:

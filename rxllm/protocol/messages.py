@@ -20,7 +20,7 @@ Status = Literal["completed", "incomplete", "cancelled", "failed"]
 WaitReason = Literal["approval", "answer", "sub-agent", "start", "recovery"]
 
 
-class WaitingCall(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+class WaitingCall(Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_defaults=True):
     """A call that has no result yet, with the arguments that it would run with."""
 
     call: ToolCall
@@ -28,7 +28,16 @@ class WaitingCall(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=Tr
     messages: "tuple[Message, ...]" = ()  # a sub-agent's conversation so far
 
 
-class Message(Struct, Showable, frozen=True, dict=True, omit_defaults=True, repr_omit_defaults=True):
+class _Cached(Showable):
+    """Room for what is worked out from a message once, and used again at each step.
+
+    These are slots, because the garbage collector has to track any object that has a `__dict__`.
+    """
+
+    __slots__ = ("_fingerprinted", "_size")
+
+
+class Message(Struct, _Cached, frozen=True, gc=False, omit_defaults=True, repr_omit_defaults=True):
     """One turn of a conversation. It is immutable.
 
     `Message.system`, `user`, `assistant` and `tool` make one by hand. A model's answer also records who wrote
@@ -103,7 +112,7 @@ class Message(Struct, Showable, frozen=True, dict=True, omit_defaults=True, repr
 
         @property
         def __dict__(self):
-            """FastAPI, for one, turns an object into JSON with `vars`. The true dict holds only caches."""
+            """FastAPI, for one, turns an object into JSON with `vars`."""
             return to_builtins(self)
 
     @classmethod

@@ -33,7 +33,7 @@ class ContentStart(BaseEvent, frozen=True, tag="content.start"):
     name: str | None = None
 
 
-class TextDelta(BaseEvent, frozen=True, gc=False, tag="text.delta"):
+class TextDelta(BaseEvent, frozen=True, tag="text.delta"):
     """`text.delta`: more of the answer's text.
 
     Attributes:
@@ -57,7 +57,7 @@ class TextDelta(BaseEvent, frozen=True, gc=False, tag="text.delta"):
     logprobs: tuple[Logprob, ...] = ()
 
 
-class ReasoningDelta(BaseEvent, frozen=True, gc=False, tag="reasoning.delta"):
+class ReasoningDelta(BaseEvent, frozen=True, tag="reasoning.delta"):
     """`reasoning.delta`: more of the model's reasoning.
 
     Attributes:
@@ -80,7 +80,7 @@ class ReasoningDelta(BaseEvent, frozen=True, gc=False, tag="reasoning.delta"):
     delta: str
 
 
-class RefusalDelta(BaseEvent, frozen=True, gc=False, tag="refusal.delta"):
+class RefusalDelta(BaseEvent, frozen=True, tag="refusal.delta"):
     """`refusal.delta`: more of a refusal to answer.
 
     Attributes:
@@ -103,7 +103,7 @@ class RefusalDelta(BaseEvent, frozen=True, gc=False, tag="refusal.delta"):
     delta: str
 
 
-class ToolCallDelta(BaseEvent, frozen=True, gc=False, tag="tool-call.delta"):
+class ToolCallDelta(BaseEvent, frozen=True, tag="tool-call.delta"):
     """`tool-call.delta`: more of a call's arguments.
 
     Attributes:

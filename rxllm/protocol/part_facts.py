@@ -67,7 +67,7 @@ class Logprob(Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_defau
     bytes: builtins.bytes | None = None
 
 
-class Citation(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
+class Citation(Struct, frozen=True, gc=False, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
     """A source that a text cites.
 
     Args:

@@ -17,7 +17,9 @@ from rxllm.protocol.part_facts import Logprob, PartTiming
 CacheMarker = Literal["short", "long"]
 
 
-class _Part(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True, repr_omit_defaults=True):
+class _Part(
+    Struct, frozen=True, gc=False, kw_only=True, tag_field="type", omit_defaults=True, repr_omit_defaults=True
+):
     timing: PartTiming | None = None  # keyword-only, which makes it the last field of every part
 
     def __eq__(self, other: Any) -> bool:

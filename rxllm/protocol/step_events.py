@@ -14,8 +14,13 @@ from rxllm.protocol.usage import Cost, Rates, Usage
 Purpose = Literal["answer", "compaction", "resume"]
 
 
-class BaseEvent(Struct, frozen=True, tag_field="type", omit_defaults=True, repr_omit_defaults=True):
-    """The base of all events."""
+class BaseEvent(Struct, frozen=True, gc=False, tag_field="type", omit_defaults=True, repr_omit_defaults=True):
+    """The base of all events.
+
+    Events, messages and parts are immutable and hold only plain data, so they cannot be in a reference cycle.
+    `gc=False` hides them from the garbage collector, whose pauses would otherwise grow with each result that
+    a program keeps. An event that may hold one of the program's own objects sets `gc=True`.
+    """
 
 
 class StepStart(BaseEvent, frozen=True, tag="step.start"):
@@ -78,7 +83,7 @@ class UsageUpdate(BaseEvent, frozen=True, tag="usage"):
     usage: Usage
 
 
-class Timings(Struct, frozen=True, omit_defaults=True):
+class Timings(Struct, frozen=True, gc=False, omit_defaults=True):
     """How long a step took.
 
     Attributes:
@@ -168,7 +173,7 @@ class StepEnd(BaseEvent, Showable, frozen=True, tag="step.end"):
             force_setattr(self, "message", replace(self.message, error=self.error))
 
 
-class Raw(BaseEvent, frozen=True, tag="raw"):
+class Raw(BaseEvent, frozen=True, gc=True, tag="raw"):
     """`raw`: one of the provider's own events. It comes only with `include_raw=True`.
 
     Attributes:

@@ -18,7 +18,7 @@ FORMAT = "rxllm.transcript"
 VERSION = 1
 
 
-class Transcript(Struct, Showable, frozen=True):
+class Transcript(Struct, Showable, frozen=True, gc=False):
     """An immutable sequence of messages.
 
     It can be indexed, sliced and iterated. `transcript + more` makes a longer one, from any input.

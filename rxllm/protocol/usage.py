@@ -100,7 +100,7 @@ class Usage(Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_default
         return (self.input_tokens or 0) + (self.output_tokens or 0)
 
 
-class Cost(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
+class Cost(Struct, frozen=True, gc=False, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
     """What was paid, in dollars. The parts are `None` when the provider reported only a total.
 
     Args:
