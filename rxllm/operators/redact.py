@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from rxllm.operators.backlog import Backlog
 from rxllm.operators.request_options import reporting_options
 from rxllm.operators.rewriting import Edit, NotOfAPart, Rewriting, Shown, histories_in
+from rxllm.operators.stop_at import recent_stops
 from rxllm.parsing.live_json import opens_object
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.events import (
@@ -46,8 +47,9 @@ _SLICE_SECONDS = 0.005  # of work on a history, before the event loop gets a tur
 def redact(*patterns: Patterns, replacement: str = "[redacted]") -> Operator[Event, Event]:
     """Replaces every match, in every event.
 
-    A match may span the parts of a message. If the output is cut short, what could be the beginning of a
-    match is replaced too. `raw` events are dropped, since they hold the text in pieces.
+    A match may span the parts of a message, but one that is whole at the end of a part does not go on into a
+    new sentence. If the output is cut short, what could be the beginning of a match is replaced too. `raw`
+    events are dropped, since they hold the text in pieces.
 
     Args:
         *patterns: Strings, compiled expressions, or lists of them. A string is matched both as literal text
@@ -76,6 +78,7 @@ class _Redacting(Rewriting):
         self._passages: dict[str, Passage] = {}  # of the open step, by content type
 
     def start(self) -> None:
+        self._redactor.stops = recent_stops(self.flow)
         if self.source:
             self.source = Staged(partial(_ReadingAhead, self), self.source)
             self.connect(self.branch(reporting_options(self.flow.downstream, self._note_tools)))

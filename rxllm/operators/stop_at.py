@@ -1,10 +1,18 @@
+from collections import deque
+from weakref import WeakKeyDictionary
+
 from rxllm.operators.cutting import Cut, Cutting, UntilCut
-from rxllm.protocol.events import ContentStart, Event
+from rxllm.operators.rewriting import NotOfAPart
+from rxllm.protocol.events import ContentStart, Event, StepEnd
+from rxllm.runtime.flow import Flow, Subscription
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stream import Operator, operator
 from rxllm.text.patterns import Pattern, Patterns, as_literal, compile_patterns
 from rxllm.text.redaction import STOP_SEQUENCE
 from rxllm.text.scanner import Scanner, Stretch
+
+_STOPS_KEPT = 256
+_stops: WeakKeyDictionary[Subscription, deque[tuple[str, str]]] = WeakKeyDictionary()
 
 
 @in_specs("operator", "patterns")
@@ -29,19 +37,36 @@ def stop_at(*patterns: Patterns) -> Operator[Event, Event]:
     return operator(lambda: _StoppingAt(compiled))
 
 
+def recent_stops(flow: Flow) -> deque[tuple[str, str]]:
+    """The answers that `stop_at` has cut in this subscription, each with the match that it stopped at.
+
+    `redact` needs the match to tell whether the cut fell inside a secret. No event carries it, because the
+    match may be just what the program wants kept out.
+    """
+    return _stops.setdefault(flow.subscription, deque(maxlen=_STOPS_KEPT))
+
+
 class _StoppingAt(Cutting):
     def __init__(self, patterns: list[Pattern]) -> None:
         super().__init__(Cut("stop_at"))
         self._patterns = patterns
+        self.match = ""
 
     def watch(self, start: ContentStart) -> UntilCut:
         if start.content_type == "text" and self.step.purpose == "answer":
             return _Searched(self, start, Scanner(self._patterns))
         return UntilCut(self, start)
 
+    def rewrite(self, event: NotOfAPart) -> Event | None:
+        if self.match and type(event) is StepEnd:
+            recent_stops(self.flow).append((event.message.text, self.match))
+        return super().rewrite(event)
+
 
 class _Searched(UntilCut):
-    def __init__(self, stage: Cutting, start: ContentStart, scanner: Scanner) -> None:
+    stage: _StoppingAt
+
+    def __init__(self, stage: _StoppingAt, start: ContentStart, scanner: Scanner) -> None:
         super().__init__(stage, start)
         self._scanner: Scanner | None = scanner
 
@@ -56,7 +81,7 @@ class _Searched(UntilCut):
     def _show_until_match(self, stretches: list[Stretch]) -> None:
         for kind, text in stretches:
             if kind != "plain":
-                self._scanner = None
+                self._scanner, self.stage.match = None, text
                 self.stage.cut.make("completed", "stop", detail=STOP_SEQUENCE)
                 return
             self.show(text)

@@ -1,7 +1,7 @@
 """Takes matches out of whole things: strings, values, parts and messages."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from operator import is_
 from typing import Any, assert_never
@@ -38,7 +38,7 @@ _SIGNATURE_KEY = re.compile(r"signature|encrypted", re.IGNORECASE)
 _BASE64 = re.compile(r"[\w+/=-]{64,}", re.ASCII)
 _TEXT_TYPE = re.compile(r"^text/|json|xml(?:;|$)|yaml")
 _BINARY_TYPE = re.compile(r"^(?:image|audio|video)/|pdf|zip")
-_LONGEST_HARMLESS = 7  # characters. A cut match this short cannot be told from the end of a word.
+_LONGEST_BY_CHANCE = 7  # characters. Ordinary text may spell this much of a match's beginning.
 
 # The `provider_reason` of an answer that a stop sequence ended.
 STOP_SEQUENCE = "stop_sequence"
@@ -51,7 +51,8 @@ class Redactor:
     def __init__(self, patterns: list[Pattern], replacement: str) -> None:
         self.patterns, self.replacement = patterns, replacement
         self.tool_names: set[str] = set()  # the program chose these, and calls must still find their tools
-        self._cut_matches: set[str] = set()  # the beginnings of matches that were cut short
+        self.stops: Iterable[tuple[str, str]] = ()  # answers that `stop_at` cut, each with what came next
+        self._cut_matches: dict[str, str] = {}  # text that ends in a cut match, and what to show for it
 
     def text(self, text: str, is_cut: bool = False) -> str:
         splices = self._splices(text, is_cut)
@@ -66,24 +67,38 @@ class Redactor:
     def tool_output(self, text: str) -> str:
         """Also hides cut matches, since a result may quote a sub-agent's cut answer or cut arguments."""
         text = self.text(text)
-        for beginning in sorted(self._cut_matches, key=len, reverse=True):
-            text = text.replace(beginning, self.replacement)
+        for quote in sorted(self._cut_matches, key=len, reverse=True):
+            if len(quote) > _LONGEST_BY_CHANCE:
+                text = text.replace(quote, self._cut_matches[quote])
+            elif text == quote or text.endswith(f" {quote}"):  # a sub-agent's answer ends its result
+                text = text.removesuffix(quote) + self._cut_matches[quote]
         return text
 
-    def cut(self, scanner: Scanner) -> list[Stretch]:
-        """The last stretches of a text that was cut short."""
+    def cut(self, scanner: Scanner, answer: str = "", following: str = "") -> list[Stretch]:
+        """The last stretches of a text that was cut short. `following` is what came next, if known."""
         stretches = scanner.end_part()
-        if len(beginning := scanner.undecided()) > _LONGEST_HARMLESS:
-            self._cut_matches.add(beginning)
-        return stretches + scanner.cut()
+        beginning = scanner.undecided(following)
+        if len(beginning) > _LONGEST_BY_CHANCE:
+            self._cut_matches[beginning] = self.replacement
+        elif beginning and answer.endswith(beginning):  # it is recognised by the text that leads up to it
+            lead = self.text(answer.removesuffix(beginning))
+            self._cut_matches[lead + beginning] = lead + self.replacement
+        return stretches + scanner.cut(following)
 
     def last_stretches(self, scanner: Scanner, message: Message | None) -> list[Stretch]:
         """Ends a text as its message ended. With no message, the stream itself broke off."""
         stretches = scanner.end_part()
-        is_cut = message is None or message.status not in (None, "completed")
-        if message and message.provider_reason == STOP_SEQUENCE:  # a normal end, but not the model's choice
-            is_cut = is_cut or len(scanner.undecided()) > _LONGEST_HARMLESS
-        return stretches + (self.cut(scanner) if is_cut else scanner.feed("", last=True))
+        if message is None or message.status not in (None, "completed"):
+            return stretches + self.cut(scanner, message.text if message else "")
+        if message.provider_reason == STOP_SEQUENCE:  # a normal end, but not the model's choice
+            answer, beginning = message.text, scanner.undecided()
+            known = {following for stopped, following in self.stops if stopped == answer}
+            if known and answer.endswith(beginning):
+                following = max(known, key=lambda each: len(scanner.undecided(each)))
+                return stretches + self.cut(scanner, answer, following)
+            if len(beginning) > _LONGEST_BY_CHANCE:
+                return stretches + self.cut(scanner)
+        return stretches + scanner.feed("", last=True)
 
     def value(self, value: Any, has_signatures: bool = False) -> Any:
         """The value itself if nothing in it matches, and otherwise a copy in plain types."""

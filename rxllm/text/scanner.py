@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Literal
 
 from rxllm.text.patterns import Pattern, Span, merged
+from rxllm.text.sentence_start import starts_sentence
 
 # An "overlap" extends the match before it, so it gets no replacement of its own.
 Stretch = tuple[Literal["plain", "match", "overlap"], str]
@@ -31,6 +32,8 @@ class Scanner:
         self._part_cursors: list[int] = []  # the same, for matches in the latest part taken alone
         self._part_start = 0
         self._spans: list[Span] = []
+        # By pattern: the matches so far, where the last is whole at the end of a part but could go on.
+        self._whole_at_edge: dict[int, list[Span]] = {}
 
     def feed(self, text: str, last: bool = False) -> list[Stretch]:
         if not self._holding and self._inert.issuperset(text):
@@ -40,20 +43,36 @@ class Scanner:
         return [] if self._until_scan > 0 and not last else self._scan(last, last)
 
     def end_part(self) -> list[Stretch]:
-        """Marks the end of a part. A match may cross it, and a match in either part alone counts too."""
+        """Marks the end of a part. A match may cross it, and a match in either part alone counts too.
+
+        A match that is already whole here does not go on into a part that starts a new sentence.
+        """
         self._part_cursors = self._part_cursors or self._cursors.copy()
         stretches = self._scan(text_ends=False, part_ends=True)
-        self._part_start = len(self._text)
+        edge = self._part_start = len(self._text)
+        for at, pattern in enumerate(self._patterns):
+            spans = list(pattern.spans(self._text, self._cursors[at])) if self._cursors[at] < edge else []
+            if spans and spans[-1][1] == edge:
+                self._whole_at_edge[at] = spans
         return stretches
 
-    def undecided(self) -> str:
-        """The end of the text, from where a match may have begun. Call `end_part` first."""
-        return self._text[min(self._cursors) :]
+    def undecided(self, following: str = "") -> str:
+        """The end of the text, from where a match may have begun. Call `end_part` first.
 
-    def cut(self) -> list[Stretch]:
+        `following` is as much as is known of what came after the text.
+        """
+        if not following:
+            return self._text[min(self._cursors) :]
+        text, starts = self._text + following, []
+        for pattern, cursor in zip(self._patterns, self._cursors, strict=True):
+            starts.append(pattern.decided_until(text, cursor))
+            starts += [start for start, end in pattern.spans(text, cursor) if end >= len(self._text)]
+        return self._text[min(starts) :]
+
+    def cut(self, following: str = "") -> list[Stretch]:
         """Ends a text that was cut short: what may have been the beginning of a match counts as one."""
         stretches = self.end_part()
-        if beginning := self.undecided():
+        if beginning := self.undecided(following):
             self._spans.append((len(self._text) - len(beginning), len(self._text)))
         return stretches + self._scan(text_ends=True, part_ends=True)
 
@@ -71,6 +90,8 @@ class Scanner:
     def _scan(self, text_ends: bool, part_ends: bool) -> list[Stretch]:
         text = self._text = self._text + "".join(self._fresh)
         self._fresh.clear()
+        if self._whole_at_edge and not self._settle_edge(part_ends):
+            return []
         decided = self._advance(self._cursors, 0, text_ends)
         if self._part_cursors:
             decided = min(decided, self._advance(self._part_cursors, self._part_start, part_ends))
@@ -84,6 +105,18 @@ class Scanner:
         if decided > 2 * _LOOK_BEHIND:
             self._forget(decided - _LOOK_BEHIND)
         return stretches
+
+    def _settle_edge(self, part_ends: bool) -> bool:
+        """Ends matches with the last part if this one starts a sentence. False if it is too early to tell."""
+        is_new = starts_sentence(self._text, self._part_start, part_ends)
+        if is_new is None:
+            return False
+        if is_new:
+            for at, spans in self._whole_at_edge.items():
+                self._spans += spans
+                self._cursors[at] = self._part_start
+        self._whole_at_edge.clear()
+        return True
 
     def _give_matches(self, decided: int) -> list[Stretch]:
         stretches: list[Stretch] = []

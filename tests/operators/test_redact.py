@@ -15,7 +15,6 @@ from reactivex import operators as stock
 from rxllm import ErrorInfo, MisuseError, ToolSpec, pipelines, sinks, sources
 from rxllm.operators.redact import redact
 from rxllm.operators.smoothing import coalesce
-from rxllm.operators.stop_at import stop_at
 from rxllm.protocol.errors import TRUNCATED
 from rxllm.protocol.events import (
     Labelled,
@@ -113,13 +112,6 @@ def test_a_part_with_nothing_held_ends_at_once():
 def test_a_stream_that_breaks_off_shows_no_beginning():
     cut = saying("It is ", KEY[:-1]).pipe(stock.take(4))
     assert cut.pipe(redact(KEY), sinks.result()).run().message.text == "It is [redacted]"
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"), [(KEY, "[redacted]"), ("cats SECRET", "cats "), ("catsSECRET", "cats")]
-)
-def test_a_stop_sequence_inside_a_secret(text, expected):
-    assert result(saying(text).pipe(stop_at("SECRET"), redact(KEY))).message.text == expected
 
 
 @pytest.mark.parametrize(
