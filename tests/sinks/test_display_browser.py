@@ -54,7 +54,8 @@ def test_an_answer_can_be_read_while_it_streams_and_after_stop_and_saving(open_n
     page, output = notebook.page, notebook.run(0)
 
     def count(number):
-        return output.get_by_text(f"Count {number}.", exact=True)
+        # A paragraph that is moving to another output is in both for a moment.
+        return output.get_by_text(f"Count {number}.", exact=True).first
 
     count(60).wait_for(state="attached")  # by now Notebook 7 has put the output in a box that scrolls
     output.get_by_text("Reasoning · 3 words").click()

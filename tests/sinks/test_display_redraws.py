@@ -1,5 +1,8 @@
 """Which of a cell's outputs are sent again as a stream goes on. Sending one shuts its folds."""
 
+import re
+from collections import Counter
+
 import pytest
 import reactivex
 from reactivex.testing import TestScheduler
@@ -92,10 +95,14 @@ def test_a_long_answer_is_whole_and_in_fewer_outputs_than_jupyterlab_shows(cell)
     assert len(cell.outputs) <= 36
 
 
-def test_a_long_answer_is_sent_a_bounded_number_of_times(cell):
-    paragraphs(showing := Showing(), 800)
+@pytest.mark.parametrize("formulas", [0, 6])
+def test_a_paragraph_of_a_long_answer_is_sent_only_a_few_times(cell, formulas):
+    showing = Showing()
+    for number in range(400):
+        showing.tick(TextDelta(0, f"Paragraph {number} " + "has $n^2$ items " * formulas + "\n\n"))
     showing.close()
-    assert sum(len(html) for _, html in cell.sent) < 20 * len(cell.frames[-1])  # 800 times, if sent whole
+    times = Counter(number for _, html in cell.sent for number in re.findall(r"Paragraph (\d+)", html))
+    assert (len(times), max(times.values())) == (400, 3)
 
 
 def test_the_displays_of_a_cell_share_its_outputs(cell):

@@ -2,11 +2,12 @@
 
 A front end replaces all of an output when it is updated, which shuts its folds and clears any selection.
 Ideally each piece has its own output. But JupyterLab hides a cell's outputs after the 50th, so
-only the first ones hold one piece each. Each later one holds twice as much as the one before.
+only the first ones hold one piece each. The rest share a few outputs, which are merged as they run out.
 """
 
 import re
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from math import comb
 from typing import Any
 
 from rxllm.render.notebook.cell import CellOutput
@@ -14,10 +15,6 @@ from rxllm.render.notebook.markup import QUIET, div, page
 
 _SINGLE_OUTPUTS = 20
 _MOST_OUTPUTS = 36  # the rest of the 50 are for whatever else the cell shows
-_FIRST_SHARED_SIZE = 1500  # characters
-# A shared output is sent again whenever it gains a piece. So while a large one fills, its newest pieces wait
-# in smaller ones after it, and move up only when they have reached these sizes.
-_BATCH_SIZES = (64_000, 4000)
 _LARGE_PICTURE = re.compile(r"<img [^>]{20000,}+>")
 _PICTURE_TO_COME = div(f"margin:8px 0 0;{QUIET}", "[an image, shown when the stream ends]")
 
@@ -59,20 +56,29 @@ class Layout:
         """The last two pieces are kept apart, since they are the growing text and the line of facts."""
         first = self._outputs[0].number
         room = max(_MOST_OUTPUTS - first if may_grow else 0, len(self._outputs))
-        starts, size, tail = [0], 0, max(len(pieces) - 2, 0)
-        batches: dict[int, int] = {}  # where the last whole batch of each size ends
-        for end, piece in enumerate(pieces[:tail], 1):
-            size += len(piece)
-            number = first + len(starts) - 1
-            is_full = number < _SINGLE_OUTPUTS or size >= _FIRST_SHARED_SIZE << (number - _SINGLE_OUTPUTS)
-            if is_full and number < _MOST_OUTPUTS - 3 - len(_BATCH_SIZES):
-                starts.append(end)
-                size, batches = 0, {}
-            for batch in _BATCH_SIZES:
-                if size and size % batch < len(piece):
-                    batches[batch] = end
-        starts = sorted({*starts, *batches.values(), tail, len(pieces) - 1})[:room]
+        finished = max(len(pieces) - 2, 0)
+        singles = min(max(_SINGLE_OUTPUTS - first, 0), finished)
+        shared = _shares(finished - singles, _MOST_OUTPUTS - max(first, _SINGLE_OUTPUTS) - 2)
+        starts = [*range(singles), *accumulate(shared, initial=singles), finished, len(pieces) - 1]
+        starts = sorted(set(starts))[:room]
         return [pieces[start:end] for start, end in pairwise([*starts, len(pieces)])]
+
+
+def _shares(count: int, outputs: int) -> list[int]:
+    """How many of `count` pieces go in each output, so that each is sent few times as the count grows.
+
+    The sizes are the count's digits in the combinatorial number system. Like a carry, one more piece changes
+    only the last few. With 14 outputs, none of 3,000 pieces is sent over 4 times, nor of 100,000 over 7.
+    """
+    sizes = []
+    for left in range(outputs, 0, -1):
+        if count:
+            top = left
+            while comb(top + 1, left) <= count:
+                top += 1
+            sizes.append(comb(top, left))
+            count -= sizes[-1]
+    return sizes
 
 
 def _html(group: list[str]) -> str:
