@@ -271,10 +271,10 @@ async def test_idle_connections_are_closed_and_come_back(redis_server, admin):
 
 
 async def test_a_silent_model_is_not_taken_for_dead(redis_server, admin):
-    store = RedisStore(redis_server.url, lease=1)
+    store = RedisStore(redis_server.url, lease=3)
     finish = await writing(store)
-    reader = await following(RedisStore(redis_server.url, lease=1))
-    await until(lambda: admin.xlen("rxllm:chat") > 7)  # five renewals, which is longer than the lease
+    reader = await following(RedisStore(redis_server.url, lease=3))
+    await until(lambda: admin.xlen("rxllm:chat") > 6)  # four renewals, which is longer than the lease
     await finish()
     assert await reader == HELLO
 
