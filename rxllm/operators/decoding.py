@@ -192,6 +192,8 @@ class _Framing(Stage[bytes, Frame | End]):
     `End` passes through the later stages, so each of them gives up what it was holding back.
     """
 
+    __slots__ = ("_feeding", "_framer", "_room")
+
     def __init__(self, framer: Framer, max_bytes: int) -> None:
         self._framer, self._max_bytes = framer, max_bytes
         self._room = max_bytes

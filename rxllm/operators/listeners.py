@@ -46,6 +46,8 @@ def with_event_target(target: TextEventTarget) -> Operator[Event, Event]:
 
 
 class _Dispatching(Stage[Event, Event]):
+    __slots__ = ("_backlog", "_emit_delta", "_listeners")
+
     def __init__(self, target: TextEventTarget) -> None:
         self._listeners = target.listeners
         self._backlog: deque[Event] | None = None  # not None while a listener is being awaited

@@ -39,6 +39,8 @@ def timeout(
 class _Timeout(Stopping):
     """One timer, which looks at the clock when it fires, so that an event costs no timer of its own."""
 
+    __slots__ = ("_clock", "_emit_delta", "_last_event_at")
+
     def __init__(self, first_output: float, silence: float, total: float) -> None:
         self._first_output, self._silence, self._total = first_output, silence, total
         self._allowed_silence = inf  # seconds; unlimited between steps

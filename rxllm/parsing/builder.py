@@ -54,6 +54,8 @@ _CONNECTION_ERRORS = ("truncated-stream", "network", "timeout")
 class StepBuilder(Machine[Fragment, Event]):
     """With `opening` the step starts at once; without, at the first fragment. `amend` edits `step.end`."""
 
+    __slots__ = ("_calls", "_finish", "_last_text", "_opening", "_usage")
+
     def __init__(
         self, opening: StepStart | None = None, amend: Callable[[StepEnd], StepEnd] | None = None
     ) -> None:

@@ -5,7 +5,6 @@ that is then empty or unfinished waits for the end of the step: more may follow,
 tells "no arguments" from "out of tokens".
 """
 
-from collections import deque
 from collections.abc import Iterable, Mapping
 from hashlib import blake2b
 from types import MappingProxyType
@@ -50,6 +49,8 @@ class CallTracker(Machine[Fragment, Fragment]):
             Calls are reported under the second. The names also tell two calls with no ids apart.
     """
 
+    __slots__ = ("_held", "_streaming")
+
     def __init__(
         self, max_depth: int = DEFAULT_LIMITS.json_depth, tools: Mapping[str, str] = MappingProxyType({})
     ) -> None:
@@ -57,7 +58,7 @@ class CallTracker(Machine[Fragment, Fragment]):
         self._max_depth = max_depth
         self._router = CallRouter(tools)
         self._streaming: dict[int | None, TrackedCall] = {}  # announced, open and alone at its index
-        self._held: deque[TrackedCall] = deque()  # calls that wait for an id, and those that came after them
+        self._held: tuple[TrackedCall, ...] = ()  # calls that wait for an id, and those that came after them
         self._unsettled: dict[TrackedCall, None] = {}  # an ordered set
         self._ids: set[str] = set()
         self._response_id = ""
@@ -113,18 +114,22 @@ class CallTracker(Machine[Fragment, Fragment]):
                 self.emit(CallPiece(call.id, fragment.arguments, call.name))
         if not call.id and not call.echo_of and (call.wire_id or call.name or call.arguments.pieces):
             if call not in self._held:
-                self._held.append(call)
+                self._held += (call,)
             if fragment.opens or call.fragments >= _PATIENCE or len(self._held) >= _PATIENCE:
                 self._announce_held()
             while self._held and self._held[0].wire_id:
-                self._announce(self._held.popleft())
+                self._announce_first_held()
         if fragment.closes:
             call.closed_by_wire = True
             self._settle_valid([call])
 
     def _announce_held(self) -> None:
         while self._held:
-            self._announce(self._held.popleft())
+            self._announce_first_held()
+
+    def _announce_first_held(self) -> None:
+        first, self._held = self._held[0], self._held[1:]
+        self._announce(first)
 
     def _announce(self, call: TrackedCall) -> None:
         """Gives the call its final id, and emits what has arrived of it."""

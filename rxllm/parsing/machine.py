@@ -17,6 +17,8 @@ def ignore(*_: object) -> None:
 class Machine(Generic[In, Out]):
     """Hands its output to `emit`, and calls `done` after the last of it. Its driver sets these."""
 
+    __slots__ = ("__dict__", "emit", "emit_delta")
+
     def __init__(self) -> None:
         self.emit: Callable[[Out], None] = ignore
         self.emit_delta: Callable[[Out], None] = ignore  # the same, for deltas and running usage

@@ -14,6 +14,8 @@ from rxllm.protocol.limits import DEFAULT_LIMITS
 
 
 class NdjsonFramer:
+    __slots__ = ("_in_lines", "_limit", "_pending")
+
     def __init__(self, max_event_bytes: int = DEFAULT_LIMITS.event_bytes) -> None:
         self._limit = max_event_bytes
         self._pending = bytearray()

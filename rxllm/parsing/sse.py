@@ -27,6 +27,18 @@ _LEADING_COMMENTS = re.compile(r"(?:\s*^:.*)*\s*", re.MULTILINE)
 
 
 class SseFramer:
+    __slots__ = (
+        "__dict__",
+        "_after_cr",
+        "_body",
+        "_event",
+        "_id",
+        "_opening",
+        "_pending",
+        "_retry",
+        "_small",
+    )
+
     def __init__(self, max_event_bytes: int = DEFAULT_LIMITS.event_bytes) -> None:
         self._limit = max_event_bytes
         self._small = min(max_event_bytes, _SMALL_READ)

@@ -24,6 +24,8 @@ _CANCELLATIONS = ("cancelled", "budget", "disconnected")
 class StepTracker:
     """`feed` passes each event on to `emit`. So does `close`, with the events that it makes."""
 
+    __slots__ = ("__dict__", "events")
+
     def __init__(self, emit: Callable[[Event], None] | None = None, *, is_live: bool = True) -> None:
         """Unless `is_live`, endings get no timings, so that a stored stream reads the same each time."""
         self._emit, self._is_live = emit, is_live

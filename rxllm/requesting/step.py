@@ -48,6 +48,8 @@ class Call(Protocol):
 class Step(Producer[Event]):
     """The events of one `Call`."""
 
+    __slots__ = ("_body", "_holds", "_in_context", "_will_end_itself")
+
     passes_deltas = True
 
     def __init__(self, call: Call, limits: Limits, include_raw: bool) -> None:

@@ -142,6 +142,20 @@ class Subscription:
 
 
 class Flow(PeriodicScheduler):
+    __slots__ = (
+        "_parent",
+        "_takes_gentle_stops",
+        "_waiting",
+        "branches",
+        "branches_made",
+        "downstream",
+        "holds",
+        "interrupt",
+        "stop",
+        "stop_handlers",
+        "subscription",
+    )
+
     def __init__(self, subscription: Subscription, downstream: Downstream = Downstream()) -> None:  # noqa: B008
         self.subscription, self.downstream = subscription, downstream
         self.holds: set[object] = set()  # not empty while a consumer of this branch wants no more

@@ -79,6 +79,8 @@ class Items(Generic[T]):
 class Inbox(Subscriber[T]):
     """Filled on one thread and emptied on another, with no lock: a wake too many is harmless."""
 
+    __slots__ = ("_wake", "items")
+
     def __init__(self, flow: Flow) -> None:
         super().__init__(flow)
         self.items: deque[T] = deque()

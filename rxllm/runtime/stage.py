@@ -67,12 +67,22 @@ class Stage(Generic[In, Out]):
         ```
     """
 
+    __slots__ = (
+        "__cleanups",
+        "__delta_input",
+        "__dict__",
+        "__receiver",
+        "__weakref__",
+        "closed",
+        "emit",
+        "flow",
+    )
+
     source: Staged[In] | None = None
     flow: Flow
     emit: Callable[[Out], None]
     passes_deltas = False
-    closed = False
-    __delta_input: Callable[[Any], None] | None = None
+    closed: bool
 
     def start(self) -> None:
         """Override to set things up, and call this to subscribe upstream."""
@@ -107,9 +117,10 @@ class Stage(Generic[In, Out]):
         """
         self.__receiver: Receiver[Out] | None = receiver
         self.__cleanups: list[Callable[[], object]] = []
-        self.emit, self.flow = receiver.on_next, flow
-        if self.passes_deltas:
-            self.__delta_input = self._shortcut_downstream()
+        self.emit, self.flow, self.closed = receiver.on_next, flow, False
+        self.__delta_input: Callable[[Any], None] | None = (
+            self._shortcut_downstream() if self.passes_deltas else None
+        )
         self.guarded(self.start)
 
     def _shortcut_downstream(self) -> Callable[[Out], None]:

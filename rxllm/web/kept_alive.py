@@ -11,6 +11,8 @@ from typing import Any
 class KeptAlive:
     """Passes on writes, and sends an empty one as a heartbeat after `seconds` of silence."""
 
+    __slots__ = ("__dict__", "idle_since")
+
     def __init__(self, write: Callable[[bytes], Awaitable[None]], seconds: float | None) -> None:
         self._write, self._seconds = write, seconds
         self.idle_since: float | None = monotonic()  # `None` during a write

@@ -35,6 +35,8 @@ _LINE_BREAKS = {mark.encode(): b"\\u%04x" % ord(mark) for mark in "\x85\u2028\u2
 class Outgoing:
     """Takes events and notes, and collects the payloads that its encoder makes of them."""
 
+    __slots__ = ("__dict__", "_in_public_text", "_payloads", "_tracker", "encoder")
+
     public_outcome: StepEnd
 
     def __init__(self, encoder: Encoder, reveal: frozenset[Private], sealer: Sealer | None = None) -> None:

@@ -42,6 +42,8 @@ async def batches_of(source: Observable[Event | Data], shortcut: Shortcut | None
 
 
 class _InboxWithShortcut(Inbox[Any]):
+    __slots__ = ("_shortcut", "_thread")
+
     def __init__(self, flow: Flow, shortcut: Shortcut) -> None:
         super().__init__(flow)
         self._shortcut, self._thread = shortcut, get_ident()

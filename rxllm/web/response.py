@@ -82,6 +82,8 @@ async def _until_disconnect(receive: Receive) -> None:
 
 
 class _Exchange:
+    __slots__ = ("__dict__", "_client", "_format", "_outgoing", "_send", "_started")
+
     def __init__(self, response: EventStreamResponse, scope: Scope, receive: Receive, send: Send) -> None:
         self._response, self._scope, self._receive, self._send = response, scope, receive, send
         self._format, self._turn = response.format, response.turn

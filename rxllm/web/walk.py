@@ -37,7 +37,7 @@ _ORDINARY_ENDS = (None, "stop", "length", "content-filter", "refusal", "tool-cal
 _OUT_OF_MONEY = ("budget", "cost-limit", "unknown-cost")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Agent:
     """The run itself, or a sub-agent. Its `path` is the id that the client knows its parent's call by."""
 
@@ -58,6 +58,8 @@ class Agent:
 
 class Walk(Encoder):
     """Turns events into calls of the `on_` hooks."""
+
+    __slots__ = ("root",)
 
     def __init__(self, opening: Opening | None = None, *, streams: bool = True) -> None:
         super().__init__(opening, streams=streams)

@@ -58,6 +58,8 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
         ```
     """
 
+    __slots__ = ("_decoder", "_max_depth", "_out", "_plain", "finished", "identified", "put")
+
     wire: ClassVar[str]
     reasons: ClassVar[dict[str, str]] = {}  # the provider's finish reasons that have a neutral name
     decoder: msgspec.json.Decoder[Payload]
@@ -69,8 +71,7 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
         self.identified = False
         self.finished = False
         self._include_raw, self._max_depth = include_raw, max_depth
-        self._shallow = 2 * max_depth  # shorter text cannot nest too deep
-        self._decode = self.decoder.decode
+        self._decoder = self.decoder
         self._mender: SurrogateMender | None = None
         self._plain = not include_raw  # whether events may take the fast path
         self._ended = False
@@ -196,9 +197,9 @@ class Translator(Machine[Frame | End, Fragment], Generic[Payload]):
         """
         if self._plain and type(item) is Frame and not item.whole_body and item.event != "error":
             try:
-                if len(item.data) > self._shallow:
+                if len(item.data) > 2 * self._max_depth:  # shorter text cannot nest too deep
                     check_depth(item.data, self._max_depth)
-                payload = self._decode(item.data)
+                payload = self._decoder.decode(item.data)
             except (ValueError, RecursionError):
                 self._read_carefully(item)
             else:

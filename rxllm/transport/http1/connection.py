@@ -23,10 +23,21 @@ _MOST_FRAMING_BYTES = 256 * 1024  # of headers or trailers, with no byte of body
 class Connection(asyncio.BufferedProtocol):
     """Carries one request at a time. `buffer` is shared, since each read is used up before the next."""
 
+    __slots__ = (
+        "__dict__",
+        "_body",
+        "_buffer",
+        "_ended_layer",
+        "_framing_bytes",
+        "_layers",
+        "_parser",
+        "_receive",
+    )
+
     def __init__(self, sock: socket.socket, buffer: memoryview) -> None:
         self._socket, self._buffer = sock, buffer
         self._loop = asyncio.get_running_loop()
-        self._layers: list[Tls] = []  # the proxy's if it has one, then the server's
+        self._layers: tuple[Tls, ...] = ()  # the proxy's if it has one, then the server's
         self._ended_layer: Tls | None = None
         self._body: list[bytes] = []  # parsed, and not yet pushed
         self.on_body = self._body.append
@@ -45,7 +56,7 @@ class Connection(asyncio.BufferedProtocol):
         self._expect_response()
         self._new_parser()  # a proxy's answer to CONNECT never ends
         layer = Tls(context, host, self._layers[-1].write if self._layers else self._send, self._tls_changed)
-        self._layers.append(layer)
+        self._layers += (layer,)
         layer.decrypt(b"")
         await self._until(lambda: layer.is_established)
 

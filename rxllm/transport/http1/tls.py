@@ -48,6 +48,8 @@ class Tls:
         on_change: Called when `is_established` or `has_ended` has been set.
     """
 
+    __slots__ = ("__dict__", "_incoming", "_session", "is_established")
+
     def __init__(
         self, context: ssl.SSLContext, host: str, send: Callable[[bytes], None], on_change: Callable[[], None]
     ) -> None:

@@ -38,7 +38,7 @@ _STATUSES: dict[ErrorKind, int] = {
 _ABANDONED = ErrorInfo("truncated-stream", "The answer was abandoned.")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Block:
     """A part that the client is sent."""
 
@@ -57,6 +57,8 @@ class Block:
 
 class ApiFormat(Walk):
     """A subclass writes blocks, the ending, and the whole answer for a client that wants no stream."""
+
+    __slots__ = ("_open",)
 
     own_provider: ClassVar[str | None] = None  # whose signatures go out as they are
 

@@ -36,6 +36,8 @@ class _Event(Struct, gc=False):
 
 
 class MessagesTranslator(Translator[_Event]):
+    __slots__ = ("_kept",)
+
     wire = "anthropic"
     decoder = msgspec.json.Decoder(_Event)
     reasons: ClassVar = {

@@ -28,6 +28,8 @@ _CUT = End(ErrorInfo("truncated-stream", "The stream ended in the middle of a fr
 
 
 class EventStreamFramer:
+    __slots__ = ("_limit", "_needed", "_pending", "_text")
+
     def __init__(self, max_event_bytes: int = DEFAULT_LIMITS.event_bytes) -> None:
         self._limit = max_event_bytes
         self._pending = bytearray()

@@ -71,6 +71,8 @@ class _Counts(Struct, rename="camel"):
 
 
 class ConverseTranslator(Translator[_Event]):
+    __slots__ = ("_kept",)
+
     wire = "bedrock"
     decoder = msgspec.json.Decoder(_Event)
     reasons: ClassVar = {

@@ -58,6 +58,8 @@ _ABOUT_A_PART = ("thought", "thoughtSignature", "partMetadata")
 
 
 class GeminiTranslator(Translator[Chunk]):
+    __slots__ = ("_counted", "_counts", "_text")
+
     wire = "gemini"
     decoder = msgspec.json.Decoder(Chunk)
     reasons: ClassVar = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"} | dict.fromkeys(

@@ -22,6 +22,8 @@ _GUESSES = 3
 
 
 class ChatTranslator(Translator[Chunk]):
+    __slots__ = ("_guesses", "_has_output", "_has_text")
+
     wire = "openai-chat"
     decoder = msgspec.json.Decoder(Chunk)
     reasons: ClassVar = {
@@ -58,7 +60,7 @@ class ChatTranslator(Translator[Chunk]):
         if not (self._guesses and self._plain and type(item) is Frame and item.event is None):
             return Translator.feed(self, item)
         try:
-            if len(item.data) > self._shallow:
+            if len(item.data) > 2 * self._max_depth:
                 check_depth(item.data, self._max_depth)
             delta = decode_usual_chunk(item.data).choices[0].delta
         except (ValueError, RecursionError):

@@ -54,6 +54,8 @@ class _Event(Struct, gc=False):
 
 
 class ResponsesTranslator(Translator[_Event]):
+    __slots__ = ("_labels", "_target")
+
     wire = "openai-responses"
     decoder = msgspec.json.Decoder(_Event)
 
