@@ -157,10 +157,12 @@ class Models:
         credential = self.credentials.get(provider.name, _NO_CREDENTIAL)
         route = _route(provider, model)
         with_path = partial(completed, provider, route)
-        try:
-            home, advice = with_path(own_url(provider, credential.variables)), ""
-        except UrlError as error:
-            home, advice = "", str(error)
+        home = advice = ""
+        if not model.base_url or model.api_key is None:  # finding it may take a look at AWS's files
+            try:
+                home = with_path(own_url(provider, credential.variables))
+            except UrlError as error:
+                advice = str(error)
         credentials_url = with_path(credential.base_url) or home
         base_url = with_path(model.base_url) or credentials_url
         at_home = bool(base_url) and (base_url == home or base_url == with_path(provider.base_url))

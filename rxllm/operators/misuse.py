@@ -19,6 +19,8 @@ def require_count(name: str, count: object, *, least: int) -> None:
 def require_sync(advice: str = "", /, **callbacks: object) -> None:
     """Refuses `async def` callbacks. They would never run, and the coroutine would count as true."""
     for name, callback in callbacks.items():
+        if callback is None:
+            continue
         if iscoroutinefunction(callback) or iscoroutinefunction(type(callback).__call__):
             raise MisuseError(f"rxllm does not await `{name}`, so it cannot be `async def`. {advice}".strip())
 

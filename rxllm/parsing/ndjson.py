@@ -25,9 +25,9 @@ class NdjsonFramer:
         frames: list[Frame | End] = []
         if self._in_lines is None:
             chunk = self._read_first_line(chunk, frames)
-        if self._in_lines and b"\n" in chunk:
+        if self._in_lines:
             *lines, chunk = chunk.split(b"\n")
-            if self._pending:
+            if lines and self._pending:
                 lines[0] = bytes(self._pending) + lines[0]
                 self._pending.clear()
             self._read_lines(lines, frames)

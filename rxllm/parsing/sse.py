@@ -21,6 +21,7 @@ _FIELD_LINE = re.compile(rf"(?:\A(?:\xef\xbb\xbf)?|[\r\n])(?:{'|'.join(_FIELDS)}
 _OPENING = re.compile(rb"(?:event: ?([\w.-]{1,100})\n)?data: ")
 _BARE_ERROR = re.compile(r'\s*\{\s*"error"\s*:')
 _LONGEST_FIELD_LINE = len(b"\xef\xbb\xbfevent:")
+_CR = ord("\r")  # `in` finds a number in bytes several times faster than it finds bytes
 _SMALL_READ = 1 << 12
 _LARGE_EVENT = 1 << 16
 _LEADING_COMMENTS = re.compile(r"(?:\s*^:.*)*\s*", re.MULTILINE)
@@ -53,7 +54,7 @@ class SseFramer:
     def feed(self, chunk: bytes) -> list[Frame | End]:
         if self._body is not None:
             return self._look_for_field(self._body, chunk)
-        if self._after_cr or b"\r" in chunk:
+        if self._after_cr or _CR in chunk:
             chunk = self._with_lf_only(chunk)
         pending = self._pending
         if not pending and len(chunk) < self._small:

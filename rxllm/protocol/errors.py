@@ -152,6 +152,9 @@ class ConnectTimeoutError(TimeoutError):
     """No connection was made in time, so the request was not sent."""
 
 
+CANNOT_CONNECT = "Cannot connect to"  # begins the note on an `OSError` from making a connection
+
+_CONNECT_ERRORS = ("ConnectTimeoutError", "ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError")
 _NETWORK_LIBRARIES = {"aiohttp", "httpx", "httpx2", "httpcore", "httpcore2", "urllib3", "http", "h11"}
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
 _MOST_CAUSES = 8
@@ -181,6 +184,13 @@ def transport_failure(error: BaseException) -> ErrorInfo | None:
         return ErrorInfo("invalid-request", f"The base URL is not a valid http or https URL ({message}).")
     is_untrusted = "Certificate" in names or "CertVerification" in message
     return ErrorInfo("network", message, retryable=not is_untrusted)
+
+
+def was_never_sent(error: Exception) -> bool:
+    """Whether a transport failed while it connected, or itself refused the request, as for a proxy."""
+    if isinstance(error, StreamError | ConnectionRefusedError) or type(error).__name__ in _CONNECT_ERRORS:
+        return True
+    return any(note.startswith(CANNOT_CONNECT) for note in getattr(error, "__notes__", ()))
 
 
 def _described(error: BaseException) -> str:

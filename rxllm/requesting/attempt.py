@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dataclasses import replace as replace_field
 from functools import partial
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -33,8 +34,10 @@ from rxllm.tools.output import OutputError, read_output
 from rxllm.transport.auth import authorized
 from rxllm.transport.http1.pool import send_pooled
 from rxllm.transport.httpx_client import send_with_client
-from rxllm.transport.recording.transport import RecordingTransport
 from rxllm.transport.secrets import Secrets
+
+if TYPE_CHECKING:
+    from rxllm.transport.recording.transport import RecordingTransport
 
 DEFAULT_TIMEOUTS = Timeouts()
 
@@ -74,6 +77,8 @@ class Attempt:
         endpoint = self._endpoint = request.models.resolve(request.model)
         cached = False
         if options.get("record") is not None or options.get("cache") is not None:
+            from rxllm.transport.recording.transport import RecordingTransport
+
             self._recording = RecordingTransport(endpoint.model, options, flow)
         if self._recording and options.get("cache") is not None:
             try:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from rxllm.catalog.fitting import bodiless_request
 from rxllm.catalog.models import Endpoint
-from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError
+from rxllm.protocol.errors import ErrorInfo, MisuseError, was_never_sent
 from rxllm.protocol.events import StepEnd
 from rxllm.protocol.limits import DEFAULT_LIMITS, Timeouts
 from rxllm.protocol.transport import Method, Post, PushingReply, is_offline
@@ -18,8 +18,6 @@ from rxllm.wires import get_wire
 
 _NO_ANSWER = ("network", "timeout", "truncated-stream")
 _GATEWAY_GOT_NO_ANSWER = (502, 504, 520, 524)  # the last two are Cloudflare's
-# Of our own client and of httpx, by name, so that httpx need not be imported.
-_CONNECT_ERRORS = ("ConnectTimeoutError", "ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError")
 
 
 def runs_in_background(endpoint: Endpoint) -> bool:
@@ -107,7 +105,7 @@ class BackgroundAttempt(Attempt):
         try:
             await self._background.create(super()._open(post))
         except Exception as error:
-            self._may_have_arrived = not _was_never_sent(error)
+            self._may_have_arrived = not was_never_sent(error)
             raise
         return self._background
 
@@ -121,10 +119,3 @@ def _is_no_refusal(error: ErrorInfo) -> bool:
     if error.status is None or 200 <= error.status < 300:
         return error.kind in _NO_ANSWER
     return error.status in _GATEWAY_GOT_NO_ANSWER
-
-
-def _was_never_sent(error: Exception) -> bool:
-    """Whether a transport failed while it connected, or itself refused the request, as for a proxy."""
-    if isinstance(error, StreamError | ConnectionRefusedError) or type(error).__name__ in _CONNECT_ERRORS:
-        return True
-    return any(note.startswith("Cannot connect") for note in getattr(error, "__notes__", ()))

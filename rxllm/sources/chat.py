@@ -5,9 +5,7 @@ from rxllm.catalog.fitting import stops_to_enforce
 from rxllm.catalog.model import Model
 from rxllm.catalog.models import default_models
 from rxllm.catalog.options import ChatOptions, check_paths, unknown_option
-from rxllm.operators.output_retries import retrying_output
 from rxllm.operators.retry import retry_before_output
-from rxllm.operators.stop_at import stop_at
 from rxllm.protocol.errors import MisuseError, unknown_name
 from rxllm.protocol.events import Event
 from rxllm.protocol.limits import Limits, Timeouts
@@ -96,7 +94,10 @@ def _answer(model: Model | ModelFunction, transcript: Transcript, options: Any, 
     flow.downstream.notify(RequestOptions(options.get("tools") or (), output, options.get("tool_choice")))
     # A continuation is only a piece of an answer, so it cannot be checked by itself.
     is_checked = output is not None and flow.downstream.repeated_by != "continue_on_length"
-    retries = options.get("output_retries", 0) if is_checked else 0
+    if not (is_checked and (retries := options.get("output_retries"))):
+        return _attempts(model, options, flow, transcript, will_ask_again=False)
+    from rxllm.operators.output_retries import retrying_output
+
     return retrying_output(partial(_attempts, model, options, flow), transcript, output, retries)
 
 
@@ -114,6 +115,8 @@ def _attempts(
     max_retries = 0 if flow.downstream.retried else options.get("max_retries", 2)
     answer = retry_before_output(attempt, max_retries) if max_retries else attempt
     if options.get("stop") and (stops := stops_to_enforce(options, request.models.resolve(model))):
+        from rxllm.operators.stop_at import stop_at
+
         return stop_at(stops)(answer)
     return answer
 
@@ -141,6 +144,8 @@ def checked_model(model: str | Model, options: ChatOptions) -> Model:
 
 def check_options(options: ChatOptions) -> None:
     """Raises `MisuseError` for an option that does not exist, or whose value cannot work."""
+    if not options:
+        return
     if unknown := options.keys() - ChatOptions.__annotations__.keys():
         raise unknown_option(min(unknown), ChatOptions.__annotations__)
     for name, kind in (("timeouts", Timeouts), ("limits", Limits)):

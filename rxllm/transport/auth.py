@@ -5,7 +5,6 @@ from inspect import isawaitable
 from rxllm.catalog.models import Endpoint
 from rxllm.protocol.errors import ErrorInfo, StreamError
 from rxllm.protocol.transport import Post
-from rxllm.transport.sign_in import signed_in
 from rxllm.wires import get_wire
 
 _KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
@@ -58,6 +57,8 @@ async def _with_cloud_credentials(post: Post, endpoint: Endpoint) -> tuple[Post,
             f'This base_url needs its own api_key ("" for none). '
             f"Only {provider.name}'s own URL gets {withheld}."
         )
+    from rxllm.transport.sign_in import signed_in
+
     return await signed_in(post, provider)
 
 

@@ -147,8 +147,9 @@ def opening_alone(request: Request) -> list[Message]:
 
 def _with_results(messages: tuple[Message, ...], start: int) -> list[tuple[int, Message, _Results]]:
     """Each turn and its position, with the results that come before the next assistant turn."""
-    turns: list[tuple[int, Message, _Results]] = [(-1, Message("user"), {})]
-    results = turns[0][2]
+    turns: list[tuple[int, Message, _Results]] = []
+    before_any_answer: _Results = {}
+    results = before_any_answer
     for at, message in dropwhile(lambda each: each[1].role == "system", enumerate(messages[start:], start)):
         if message.role == "assistant":
             results = {}
@@ -160,7 +161,7 @@ def _with_results(messages: tuple[Message, ...], start: int) -> list[tuple[int, 
                 only_results = False
         if not only_results:
             turns.append((at, message, results if message.role == "assistant" else {}))
-    return turns
+    return [(-1, Message("user"), before_any_answer), *turns] if before_any_answer else turns
 
 
 def _turn(message: Message, parts: list[Part], speaker_names: str | None) -> Message | None:

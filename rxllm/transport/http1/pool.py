@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary, ref
 
 from aiohappyeyeballs import start_connection
 
-from rxllm.protocol.errors import ConnectTimeoutError, ErrorInfo, StreamError
+from rxllm.protocol.errors import CANNOT_CONNECT, ConnectTimeoutError, ErrorInfo, StreamError
 from rxllm.protocol.events import StepEnd
 from rxllm.protocol.transport import Post, PushingReply, Receive
 from rxllm.runtime.threads import in_thread
@@ -94,38 +94,38 @@ class _Pool:
         except TimeoutError:
             raise ConnectTimeoutError(f"No connection to {route!r} within {seconds:g} s.") from None
         except OSError as error:
-            error.add_note(f"Cannot connect to {route!r}.")
+            error.add_note(f"{CANNOT_CONNECT} {route!r}.")
             raise
 
     async def _connect(self, route: Route) -> Connection:
         server, proxy = route.server, route.proxy
         first = proxy or server
-        if first.is_tls or server.is_tls:
-            context = await self._look_up(context_trusting, *route.trusted)
-        addresses = await self._look_up(socket.getaddrinfo, first.host, first.port, 0, socket.SOCK_STREAM)
+        if first.is_tls or server.is_tls:  # the certificates load while the connection is made
+            trusting = self._look_up(context_trusting, *route.trusted)
+        finding = self._look_up(socket.getaddrinfo, first.host, first.port, 0, socket.SOCK_STREAM)
+        addresses = await asyncio.shield(finding)
         sock = await start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
         connection = Connection(sock, self._buffer)
         await self._loop.create_connection(lambda: connection, sock=sock)
         try:
             if proxy and proxy.is_tls:
-                await connection.start_tls(context, proxy.host)
+                await connection.start_tls(await asyncio.shield(trusting), proxy.host)
             if proxy and server.is_tls:
                 await _open_tunnel(connection, route)
             if server.is_tls:
-                await connection.start_tls(context, server.host)
+                await connection.start_tls(await asyncio.shield(trusting), server.host)
         except BaseException:
             connection.abort()
             raise
         return connection
 
-    async def _look_up(self, function: Callable[..., T], *arguments: Hashable) -> T:
-        """Calls a function that blocks. Connections that open together share one call."""
+    def _look_up(self, function: Callable[..., T], *arguments: Hashable) -> asyncio.Future[T]:
+        """Calls a function that blocks. Connections that open together share the future, so shield it."""
         key = function, arguments
         if key not in self._looking_up:
             self._looking_up[key] = in_thread(partial(function, *arguments))
             self._looking_up[key].add_done_callback(lambda _: self._looking_up.pop(key).exception())
-        found: T = await asyncio.shield(self._looking_up[key])
-        return found
+        return self._looking_up[key]
 
     def _expire(self) -> None:
         now = self._loop.time()
