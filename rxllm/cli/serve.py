@@ -71,8 +71,8 @@ def run(options: Namespace) -> int:
         ours.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or deltas would wait for each other
         url = f"http://{f'[{host}]' if is_v6 else host}:{ours.getsockname()[1]}/v1"
         print(printable(f"Serving {', '.join(models)} at {url}"), file=sys.stderr, flush=True)
-        # Requests leave little cyclic garbage, and looking for it at the usual rate is costly.
-        gc.set_threshold(50_000)
+        # Requests leave no cyclic garbage as a rule, and the collector would walk those that are still open.
+        gc.set_threshold(100_000, 1, 1)
         uvicorn.Server(config).run([ours])
     return 0
 

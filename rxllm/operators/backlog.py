@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Generic, TypeVar
 
+from rxllm.parsing.machine import ignore
 from rxllm.protocol.events import Event
 from rxllm.runtime.stage import Stage
 
@@ -27,8 +28,12 @@ class Backlog(Stage[Event, Event], Generic[Entry]):
         raise NotImplementedError
 
     def start(self) -> None:
-        self.on_close(partial(self.flow.release, self))
+        self.on_close(self._let_go)
         self.connect()
+
+    def _let_go(self) -> None:
+        self.flow.release(self)
+        self.ending = self.ending and ignore  # it refers to this stage, which can now be freed
 
     def on_completed(self) -> None:
         self.end_with(self.complete)

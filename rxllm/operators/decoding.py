@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-from reactivex import Observable
-
 from rxllm.parsing.builder import StepBuilder
 from rxllm.parsing.call_tracker import CallTracker
 from rxllm.parsing.machine import Framer, Machine, ignore, too_large
@@ -17,7 +15,7 @@ from rxllm.protocol.limits import DEFAULT_LIMITS, Limits
 from rxllm.runtime.flow import Stop
 from rxllm.runtime.naming import in_specs
 from rxllm.runtime.stage import Stage
-from rxllm.runtime.stream import Operator, Stream, operator
+from rxllm.runtime.stream import Operator, operator
 from rxllm.wires import get_wire
 
 In = TypeVar("In")
@@ -144,11 +142,7 @@ def decode(
     frame = _frames(get_wire(wire).framer, limits)
     parse = parse_wire(wire, include_raw=include_raw, limits=limits)
     track, build = track_tool_calls(limits=limits, tools=tools), assemble(start, amend)
-
-    def apply(source: Observable[bytes]) -> Stream[Event]:
-        return build(track(parse(frame(source))))
-
-    return apply
+    return lambda source: build(track(parse(frame(source))))
 
 
 def _frames(framer: Callable[[int], Framer], limits: Limits) -> Operator[bytes, Frame | End]:

@@ -52,11 +52,7 @@ class _Timeout(Stopping):
         self._last_event_at = self._clock()
         self._deadline = self._last_event_at + self._total
         self._alarm = Alarm(self, self._check)
-        self.on_close(self._break_cycle)
         super().start()
-
-    def _break_cycle(self) -> None:
-        self.upstream.downstream = self.flow.downstream  # the one from `told` refers to this stage
 
     def told(self) -> Downstream:
         return self.flow.downstream._replace(notify=self._notified)

@@ -281,7 +281,8 @@ class Pipeline(Generic[In, Out]):
         source = self._source
         if source is None:
             raise MisuseError("This pipeline has no source. Give it one, or use it as source.pipe(pipeline).")
-        if input is not None and _has_input_placeholder(source):
+        inputs = _inputs(source)
+        if input is not None and any(isinstance(own, str) and "{input}" in own for own in inputs):
             raise MisuseError("An input replaces the pipeline's own, and does not fill {input}. Rename that.")
         if values:
             filler = Filler(values, from_notebook=False, replaces_input=input is not None)
@@ -296,7 +297,6 @@ class Pipeline(Generic[In, Out]):
             )
         if callable(source):
             return self._applied(source(chosen_input(input)), input)
-        inputs = _inputs(source)
         if input is not None and not inputs:
             raise MisuseError(f"This pipeline's source, {name_of(source)}, takes no input.")
         return self._applied(made(source, input, _first(inputs)), input, _first(inputs))
@@ -372,10 +372,6 @@ def loaded(spec: object, location: SpecLocation) -> Pipeline[Any, Any]:
 def parts_of(pipeline: Pipeline[Any, Any]) -> list[Any]:
     """The source, or `None`, and then the operators."""
     return [pipeline._source, *pipeline._operators]
-
-
-def _has_input_placeholder(source: object) -> bool:
-    return any(isinstance(own, str) and "{input}" in own for own in _inputs(source))
 
 
 def _inputs(source: object) -> list[Input | None]:

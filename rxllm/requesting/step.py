@@ -112,7 +112,7 @@ class Step(Producer[Event]):
         )
         self.source = decoder(Stream(lambda: body))
         self.connect(flow)
-        self.source = None  # it refers back to this step, and a cycle would keep the request in memory
+        self.source = None  # it is no longer needed, and holds a dozen objects
 
     async def _pass_gates(self, start: StepStart, flow: Flow) -> None:
         flow.hold(self)  # so that the wait does not count toward the model's time-outs

@@ -188,6 +188,8 @@ class Flow(PeriodicScheduler):
         if parent := self._parent:
             self._parent = None
             parent.branches.discard(self)
+            if self.downstream is not parent.downstream:  # it may refer to the stage that holds this flow
+                self.downstream = Downstream(meters=self.downstream.meters)
             for holder in tuple(self.holds):  # their release can no longer get here
                 self.release(holder)
 

@@ -84,7 +84,7 @@ class Inbox(Subscriber[T]):
     def __init__(self, flow: Flow) -> None:
         super().__init__(flow)
         self.items: deque[T] = deque()
-        self._wake: Callable[[], None] | None = None
+        self._wake: Callable[[], None] | None = None  # set while the reader waits
 
     def on_next(self, item: T) -> None:
         self.items.append(item)
@@ -112,6 +112,7 @@ class Inbox(Subscriber[T]):
     def must_wait(self, wake: Callable[[], None]) -> bool:
         self._wake = wake
         if self.items or self.ended:
+            self._wake = None
             return False
         self.flow.release(self)
         return True
@@ -124,6 +125,7 @@ class Inbox(Subscriber[T]):
         return True
 
     async def close(self, stop: Stop | None = INTERRUPTED) -> None:
+        self._wake = None
         await super().close(stop)
         await self.flow.settled()
 

@@ -6,6 +6,7 @@ from functools import partial
 from inspect import iscoroutine
 from typing import Any
 
+from rxllm.parsing.machine import ignore
 from rxllm.runtime.loops import call_on
 from rxllm.runtime.stage import Stage
 
@@ -16,7 +17,8 @@ class SideTasks:
     """An exception in one fails the stage. If the stage closes first, they get a moment and are cancelled."""
 
     def __init__(self, stage: Stage[Any, Any]) -> None:
-        self._stage = stage
+        self._flow = stage.flow
+        self._fail: Callable[[Exception], None] = stage.fail
         self._tasks: set[asyncio.Task[object]] = set()
         self._running = 0
         self._afterwards: Callable[[], None] | None = None
@@ -26,7 +28,7 @@ class SideTasks:
         """Takes what a handler returned, which from a sync one is nothing to run."""
         if iscoroutine(returned):
             self._running += 1
-            call_on(self._stage.flow.loop, partial(self._spawn, returned))
+            call_on(self._flow.loop, partial(self._spawn, returned))
 
     def then(self, action: Callable[[], None]) -> None:
         self._afterwards = action
@@ -34,7 +36,7 @@ class SideTasks:
             action()
 
     def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
-        task = self._stage.flow.spawn(work)
+        task = self._flow.spawn(work)
         self._tasks.add(task)
         task.add_done_callback(self._returned)
 
@@ -42,13 +44,14 @@ class SideTasks:
         self._tasks.discard(task)
         self._running -= 1
         if not task.cancelled() and isinstance(error := task.exception(), Exception):
-            self._stage.fail(error)
+            self._fail(error)
         elif self._afterwards and not self._running:
             self._afterwards()
 
     def _wind_down(self) -> None:
+        self._fail, self._afterwards = ignore, None  # they refer to the stage, which can now be freed
         for task in tuple(self._tasks):
-            cancel_timer = self._stage.flow.later(_SECONDS_TO_FINISH, task.cancel)
+            cancel_timer = self._flow.later(_SECONDS_TO_FINISH, task.cancel)
             task.add_done_callback(partial(_call, cancel_timer))
 
 

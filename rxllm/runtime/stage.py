@@ -218,7 +218,7 @@ class Stage(Generic[In, Out]):
         if self.closed:
             return None
         receiver, self.__receiver = self.__receiver, None
-        self.closed = True
+        self.closed, self.source = True, None
         self.emit = self.__delta_input = ignore
         cleanups, self.__cleanups = self.__cleanups, []
         for cleanup in reversed(cleanups):

@@ -26,6 +26,7 @@ class Subscriber(Generic[T]):
         self.flow = flow
         self.ended = False
         self.error: Exception | None = None
+        self._stage: Stage[Any, T] | None = None
         self._end: asyncio.Future[None] | None = None
 
     def start(self, source: Observable[T]) -> None:
@@ -47,8 +48,11 @@ class Subscriber(Generic[T]):
 
     async def close(self, stop: Stop | None = INTERRUPTED) -> None:
         """If the stream still runs, stops it and waits for its ending. Cancelling the wait cuts it off."""
+        stage, self._stage = self._stage, None  # it refers back to us, and a cycle would outlive the stream
+        if stage is None:
+            return None
         if self.ended or stop is None:
-            return self._stage.dispose()
+            return stage.dispose()
         self.flow.request_stop(stop)
         self.flow.release(self)
         try:
@@ -57,8 +61,8 @@ class Subscriber(Generic[T]):
         except TimeoutError:
             pass
         finally:
-            self._stage.guarded(self._stage.on_completed)  # a sink then gives what it has
-            self._stage.dispose()
+            stage.guarded(stage.on_completed)  # a sink then gives what it has
+            stage.dispose()
             if self.error and not isinstance(self.error, RxllmError):
                 logger.error("A stream raised while it was being stopped.", exc_info=self.error)
 

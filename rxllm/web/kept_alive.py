@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import closing
+from functools import partial
 from time import monotonic
 from types import coroutine
 from typing import Any
@@ -41,21 +42,19 @@ class KeptAlive:
         await self._write(data)
         self.idle_since = monotonic()
 
-    def write_now(self, writing: Coroutine[Any, Any, None]) -> None:
+    def write_now(self, writing: Awaitable[None]) -> None:
         """Runs a write from a callback, while idle. It gets a task only if it has to wait."""
-        try:
-            awaited = writing.send(None)
-        except StopIteration:
-            self.idle_since = monotonic()
-        else:
-            self._in_task(lambda: _rest_of(writing, awaited))
+        steps = writing.__await__()
+        for awaited in steps:
+            return self._in_task(partial(_rest_of, steps, awaited))
+        self.idle_since = monotonic()
 
     def _beat_if_due(self) -> None:
         if not self._seconds:
             return
         wait = self._seconds if self.idle_since is None else self.idle_since + self._seconds - monotonic()
         if wait <= 0:
-            self._in_task(lambda: self._write(b""))
+            self._in_task(partial(self._write, b""))
             wait = self._seconds
         self._timer = asyncio.get_running_loop().call_later(wait, self._beat_if_due)
 
@@ -68,7 +67,7 @@ class KeptAlive:
 
 
 @coroutine
-def _rest_of(begun: Coroutine[Any, Any, None], awaited: object) -> Generator[Any, None, None]:
+def _rest_of(begun: Generator[Any, None, None], awaited: object) -> Generator[Any, None, None]:
     """Goes on with a coroutine that has run up to its first wait, which is for `awaited`."""
     with closing(begun):
         yield awaited

@@ -35,12 +35,12 @@ _LINE_BREAKS = {mark.encode(): b"\\u%04x" % ord(mark) for mark in "\x85\u2028\u2
 class Outgoing:
     """Takes events and notes, and collects the payloads that its encoder makes of them."""
 
-    __slots__ = ("__dict__", "_in_public_text", "_payloads", "_tracker", "encoder")
+    __slots__ = ("__dict__", "_field", "_in_public_text", "_payloads", "_tracker", "encoder")
 
     public_outcome: StepEnd
 
     def __init__(self, encoder: Encoder, reveal: frozenset[Private], sealer: Sealer | None = None) -> None:
-        self.encoder, self._sealer = encoder, sealer
+        self.encoder, self._sealer, self._field = encoder, sealer, encoder.first_field
         self._payloads: list[bytes] = []
         self._in_public_text = False  # the last event was a text delta that the client may see
         self._privacy = PrivacyFilter(reveal)
@@ -65,6 +65,14 @@ class Outgoing:
             if encoder.gave_up:
                 break
 
+    def framed(self, delta: Event) -> bytes:
+        """`feed`, `take` and `sse_events` for one delta, while no payloads wait."""
+        payloads = self._payloads
+        self.feed((delta,))
+        body = sse_events(payloads, self._field)
+        payloads.clear()
+        return body
+
     def end(self, error: ErrorInfo | None = None) -> StepEnd:
         """Ends the stream, and returns its last `step.end` with the private data still in it."""
         tracker = self._tracker
@@ -88,7 +96,8 @@ class Outgoing:
 def sse_events(payloads: Sequence[bytes], field: bytes, first_id: int | None = None) -> bytes:
     """Frames payloads, each of which begins with the value of `field`."""
     if first_id is None:
-        body = b"%b: %b\n\n" % (field, (b"\n\n%b: " % field).join(payloads)) if payloads else b""
+        joined = payloads[0] if len(payloads) == 1 else (b"\n\n%b: " % field).join(payloads)
+        body = b"%b: %b\n\n" % (field, joined) if payloads else b""
     else:
         body = b"".join(
             [b"id: %d\n%b: %b\n\n" % (id, field, each) for id, each in enumerate(payloads, first_id)]

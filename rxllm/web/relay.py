@@ -1,17 +1,16 @@
 """Copies a stream to a client or a store at its pace. `serve` and `publish` use it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from reactivex import Observable
 
 from rxllm.protocol.errors import ErrorInfo, ErrorKind, MisuseError, StreamError
-from rxllm.protocol.events import FREQUENT_EVENTS, Event, StepEnd
+from rxllm.protocol.events import Event, StepEnd
 from rxllm.protocol.store import SessionBusyError
-from rxllm.runtime.flow import INTERRUPTED, Flow, Stop
+from rxllm.runtime.flow import Flow, Stop
 from rxllm.runtime.log import logger
 from rxllm.runtime.pull import Inbox
 from rxllm.web.notes import Data, Note
@@ -20,18 +19,15 @@ from rxllm.web.privacy import neutral
 if TYPE_CHECKING:
     from rxllm.web.outgoing import Outgoing
 
-# Is offered a delta while the reader waits, and says whether it dealt with it. The reader then sleeps on.
-Shortcut = Callable[[Event], bool]
 Batches = AsyncGenerator[Sequence[Event | Note], None]
 
 
-async def batches_of(source: Observable[Event | Data], shortcut: Shortcut | None = None) -> Batches:
+async def batches_of(source: Observable[Event | Data], inbox: Inbox[Any] | None = None) -> Batches:
     """Yields the events that have arrived since the last batch. A slow reader pauses the source.
 
     Leaving early asks the source to stop, so that costs, budgets and listeners still get their `step.end`.
     """
-    flow = Flow.of(loop=asyncio.get_running_loop())
-    inbox: Inbox[Any] = _InboxWithShortcut(flow, shortcut) if shortcut else Inbox(flow)
+    inbox = inbox or Inbox(Flow.of(loop=asyncio.get_running_loop()))
     items = inbox.items
     inbox.start(source)
     try:
@@ -39,23 +35,6 @@ async def batches_of(source: Observable[Event | Data], shortcut: Shortcut | None
             yield [items.popleft() for _ in range(len(items))]
     finally:
         await inbox.close(Stop("disconnected"))
-
-
-class _InboxWithShortcut(Inbox[Any]):
-    __slots__ = ("_shortcut", "_thread")
-
-    def __init__(self, flow: Flow, shortcut: Shortcut) -> None:
-        super().__init__(flow)
-        self._shortcut, self._thread = shortcut, get_ident()
-
-    def on_next(self, item: Any) -> None:
-        is_next_in_line = self._wake is not None and not self.items and get_ident() == self._thread
-        if not (is_next_in_line and type(item) in FREQUENT_EVENTS and self._shortcut(item)):
-            super().on_next(item)
-
-    async def close(self, stop: Stop | None = INTERRUPTED) -> None:
-        self._wake = None  # the reader has left, so it is no longer waiting
-        await super().close(stop)
 
 
 class Relay:

@@ -5,9 +5,7 @@ from there. A live one would be a second request to the model, so it answers 204
 """
 
 from collections.abc import Mapping
-from contextlib import aclosing, suppress
-from inspect import ismethod
-from time import monotonic
+from contextlib import aclosing, closing, suppress
 
 from msgspec.structs import replace
 from reactivex import Observable
@@ -21,6 +19,7 @@ from rxllm.protocol.json import dumps
 from rxllm.protocol.store import UNKNOWN_STREAM, WRITER_GONE
 from rxllm.runtime.loops import first_to_end
 from rxllm.stores.stored_stream import BAD_EVENT_ID, DONE, StoredStream, events_seen
+from rxllm.web.direct import DirectInbox
 from rxllm.web.encoder import Encoder
 from rxllm.web.formats.api import ApiFormat
 from rxllm.web.kept_alive import KeptAlive
@@ -38,7 +37,6 @@ _HEADERS = {
 }
 # An API format holds its status back until there is output, but not so long that a proxy would give up.
 _HEARTBEATS_WITHOUT_STATUS = 3
-_BURST_SECONDS = 0.001  # a delta that follows a write this closely is taken to have come in the same read
 
 
 class EventStreamResponse(Response):
@@ -64,7 +62,7 @@ class EventStreamResponse(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = _Exchange(self, scope, receive, send)
         # From ASGI 2.4 on, a send to a client that has left raises. A silent model would never cause a send.
-        with suppress(OSError):
+        with suppress(OSError), closing(exchange):
             await first_to_end(exchange.respond(), _until_disconnect(receive))
         if self.background is not None:
             await self.background()
@@ -82,8 +80,6 @@ async def _until_disconnect(receive: Receive) -> None:
 
 
 class _Exchange:
-    __slots__ = ("__dict__", "_client", "_format", "_outgoing", "_send", "_started")
-
     def __init__(self, response: EventStreamResponse, scope: Scope, receive: Receive, send: Send) -> None:
         self._response, self._scope, self._receive, self._send = response, scope, receive, send
         self._format, self._turn = response.format, response.turn
@@ -115,32 +111,25 @@ class _Exchange:
         await self._start()
         await self._send({"type": "http.response.body", "body": self._last, "more_body": False})
 
+    def close(self) -> None:
+        """Breaks a reference cycle, which would keep the request's body until the next garbage collection."""
+        del self._client
+
     async def _send_live(self, source: Observable[Event | Data]) -> None:
         turn, field = self._turn, self._format.first_field
         encoder = self._format(_without_recap(turn._opening) if turn else None, streams=self._streams)
-        outgoing = self._outgoing = Outgoing(encoder, self._response.reveal, turn._sealer() if turn else None)
-        shortcut = self._send_delta_now if self._streams and _works_outside_a_task(self._send) else None
-        relay = Relay(batches_of(source, shortcut), outgoing)
+        outgoing = Outgoing(encoder, self._response.reveal, turn._sealer() if turn else None)
+        inbox = DirectInbox(outgoing, self._client)
+        relay = Relay(batches_of(source, inbox), outgoing)
         if not encoder.may_refuse:
             await self._start()
         async with aclosing(relay.payloads()) as batches:
             async for payloads in batches:
                 if payloads and self._streams:
                     await self._client.write(sse_events(payloads, field))
+                    inbox.send_with(self._send)
         ending, terminal = sse_events(relay.ending(), field), self._format.terminal
         self._last = self._in_place_of_stream(relay) or ending + (terminal and terminal + b"\n")
-
-    def _send_delta_now(self, event: Event) -> bool:
-        """Saves waking a task for each delta of a paced stream. Those of a burst go out together instead."""
-        client, outgoing = self._client, self._outgoing
-        if not self._started or client.idle_since is None or monotonic() - client.idle_since < _BURST_SECONDS:
-            return False
-        outgoing.feed((event,))
-        if payloads := outgoing.take():
-            body = sse_events(payloads, self._format.first_field)
-            sending = self._send({"type": "http.response.body", "body": body, "more_body": True})
-            client.write_now(sending)  # type: ignore[arg-type]
-        return True
 
     async def _send_stored(self, source: StoredStream, after: str) -> None:
         """Encodes from the beginning, and leaves out what the client has. Raises only before the headers."""
@@ -230,11 +219,6 @@ class _Exchange:
         """The endpoint's headers still apply: without those for CORS, a page could not read the status."""
         reply.raw_headers += [header for header in self._response.raw_headers if header[0] != b"content-type"]
         await reply(self._scope, self._receive, self._send)
-
-
-def _works_outside_a_task(send: Send) -> bool:
-    """Whether this is uvicorn's own `send`. One from middleware may need a task, as anyio does."""
-    return ismethod(send) and send.__module__.startswith("uvicorn.protocols.http.")
 
 
 def _without_recap(opening: Opening) -> Opening:

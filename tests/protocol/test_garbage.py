@@ -1,13 +1,19 @@
+import asyncio
 import gc
 import sys
 import weakref
+from contextlib import aclosing
 
 import pytest
 from msgspec.structs import force_setattr
 
-from rxllm import Budget, ErrorInfo, Message, Rates, Reasoning, pipelines, sources
+from rxllm import Budget, ErrorInfo, Message, Rates, Reasoning, pipelines, sinks, sources
+from rxllm import operators as ops
 from rxllm.protocol.events import Labelled, Raw, ToolEvent, ToolProgress
-from tests.support.streams import collect
+from tests.support import bodies
+from tests.support.server import Answer
+from tests.support.streams import acollect, collect
+from tests.web.support import Client
 
 
 def tracked_in(value):
@@ -56,3 +62,37 @@ def test_a_message_frees_what_it_has_cached():
     force_setattr(message, "_fingerprinted", cached)
     del message
     assert sys.getrefcount(cached) == before
+
+
+async def awaited(stream):
+    await stream.pipe(sinks.result())
+
+
+async def served(stream):
+    await Client(stream.pipe(sinks.serve("openai")))
+
+
+async def left(stream):
+    async with aclosing(aiter(stream)) as events:
+        await anext(events)
+
+
+@pytest.mark.parametrize("read", [awaited, acollect, served, left])
+@pytest.mark.parametrize("outcome", ["answered", "cut", "rejected", "over budget"])
+async def test_a_request_leaves_no_cycle_that_holds_its_input(server, read, outcome):
+    """Otherwise a server would keep each prompt until the next collection."""
+    whole = bodies.answer("Yes.")
+    reply = {"cut": whole[: len(whole) // 2], "rejected": Answer(b"No.", status=400)}.get(outcome, whole)
+    model, budget = server.answer(reply).model(), Budget(tokens=1 if outcome == "over budget" else 10**9)
+    prompt = "".join(["Tide", "?"] * 10)
+    references = sys.getrefcount(prompt)
+    gc.disable()
+    try:
+        operators = ops.stop_at("End"), ops.retry(0), ops.redact("secret"), ops.budget(budget)
+        await read(sources.chat(model, prompt).pipe(*operators))
+        for _ in range(10):
+            await asyncio.sleep(0)
+        still_held = sys.getrefcount(prompt) - references
+    finally:
+        gc.enable()
+    assert not still_held
