@@ -95,7 +95,7 @@ class _Publishing(Producer[Publication]):
         self._store, self._publication = store, Publication(id)
         outgoing = Outgoing(LogEncoder(), reveal, turn._sealer() if turn else None)
         if turn:
-            outgoing.feed([turn._opening])
+            outgoing.feed(turn._opening)
             events = throw(StreamError(turn.error)) if turn.error else events
         self._relay = Relay(batches_of(cancel_on(self._publication._cancelled)(events)), outgoing)
 

@@ -1,6 +1,6 @@
 """Prepares a stream for a client: closes open steps, encrypts or removes private data, and encodes it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from rxllm.protocol.errors import TRUNCATED, ErrorInfo
@@ -35,43 +35,30 @@ _LINE_BREAKS = {mark.encode(): b"\\u%04x" % ord(mark) for mark in "\x85\u2028\u2
 class Outgoing:
     """Takes events and notes, and collects the payloads that its encoder makes of them."""
 
-    __slots__ = ("__dict__", "_field", "_in_public_text", "_payloads", "_tracker", "encoder")
+    __slots__ = ("__dict__", "_in_public_text", "_tracker", "encoder", "payloads")
 
     public_outcome: StepEnd
 
     def __init__(self, encoder: Encoder, reveal: frozenset[Private], sealer: Sealer | None = None) -> None:
-        self.encoder, self._sealer, self._field = encoder, sealer, encoder.first_field
-        self._payloads: list[bytes] = []
+        self.encoder, self._sealer = encoder, sealer
+        self.payloads: list[bytes] = []
         self._in_public_text = False  # the last event was a text delta that the client may see
         self._privacy = PrivacyFilter(reveal)
         self._tracker = StepTracker((sealer or self._privacy).feed, is_live=False)
         if sealer:
             sealer.emit, sealer.note = self._privacy.feed, encoder.note
-        self._privacy.emit, encoder.emit = encoder.feed, self._payloads.append
+        self._privacy.emit, encoder.emit = encoder.feed, self.payloads.append
 
-    def feed(self, items: Iterable[Event | Note]) -> None:
-        """Takes the next items."""
-        tracker, encoder = self._tracker, self.encoder
-        for item in items:
-            if type(item) is TextDelta and self._in_public_text:  # fast path: no filter changes it
-                tracker.events.append(item)
-                encoder.feed(item)
-                continue
-            if isinstance(item, Note):
-                encoder.note(item)
-            else:
-                tracker.feed(item)
-                self._in_public_text = type(item) is TextDelta and not self._privacy.in_summary
-            if encoder.gave_up:
-                break
-
-    def framed(self, delta: Event) -> bytes:
-        """`feed`, `take` and `sse_events` for one delta, while no payloads wait."""
-        payloads = self._payloads
-        self.feed((delta,))
-        body = sse_events(payloads, self._field)
-        payloads.clear()
-        return body
+    def feed(self, item: Event | Note) -> None:
+        """Takes the next item."""
+        if type(item) is TextDelta and self._in_public_text:  # fast path: no filter changes it
+            self._tracker.events.append(item)
+            self.encoder.feed(item)
+        elif isinstance(item, Note):
+            self.encoder.note(item)
+        else:
+            self._tracker.feed(item)
+            self._in_public_text = type(item) is TextDelta and not self._privacy.in_summary
 
     def end(self, error: ErrorInfo | None = None) -> StepEnd:
         """Ends the stream, and returns its last `step.end` with the private data still in it."""
@@ -88,8 +75,8 @@ class Outgoing:
 
     def take(self) -> list[bytes]:
         """The payloads since the last call."""
-        payloads = self._payloads.copy()
-        self._payloads.clear()
+        payloads = self.payloads.copy()
+        self.payloads.clear()
         return payloads
 
 

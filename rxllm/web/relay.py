@@ -53,9 +53,10 @@ class Relay:
             async with aclosing(self._batches) as batches:
                 async for events in batches:
                     self.caught_up = not events
-                    outgoing.feed(events)
-                    if outgoing.encoder.gave_up:
-                        break
+                    for event in events:
+                        outgoing.feed(event)
+                        if outgoing.encoder.gave_up:
+                            return
                     yield outgoing.take()
         except StreamError as error:
             self.failure = error.error

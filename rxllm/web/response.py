@@ -119,7 +119,7 @@ class _Exchange:
         turn, field = self._turn, self._format.first_field
         encoder = self._format(_without_recap(turn._opening) if turn else None, streams=self._streams)
         outgoing = Outgoing(encoder, self._response.reveal, turn._sealer() if turn else None)
-        inbox = DirectInbox(outgoing, self._client)
+        inbox = DirectInbox(outgoing, self._client, self._send)
         relay = Relay(batches_of(source, inbox), outgoing)
         if not encoder.may_refuse:
             await self._start()
@@ -127,7 +127,7 @@ class _Exchange:
             async for payloads in batches:
                 if payloads and self._streams:
                     await self._client.write(sse_events(payloads, field))
-                    inbox.send_with(self._send)
+                    inbox.go_direct()
         ending, terminal = sse_events(relay.ending(), field), self._format.terminal
         self._last = self._in_place_of_stream(relay) or ending + (terminal and terminal + b"\n")
 

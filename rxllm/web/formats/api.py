@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rxllm.protocol.errors import ErrorInfo, ErrorKind
-from rxllm.protocol.events import Delta, StepEnd, ToolCallDelta
+from rxllm.protocol.events import Delta, Event, StepEnd, TextDelta, ToolCallDelta
 from rxllm.protocol.json import dumps
 from rxllm.protocol.loose_input import from_base64
 from rxllm.protocol.messages import Message
@@ -73,6 +73,13 @@ class ApiFormat(Walk):
         self._step_with_text = 0
         self._taken: set[str] = set()
         self._has_opened = False
+
+    def feed(self, event: Event) -> None:
+        """Nearly every event is more text for an open block, which needs nothing from the walk."""
+        if type(event) is TextDelta and event.delta and (block := self._open.get(event.index)):
+            self.add(block, event.delta)
+        else:
+            super().feed(event)
 
     def on_step_start(self, agent: Agent) -> None:
         if agent is self.root:
