@@ -7,7 +7,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
@@ -20,8 +20,12 @@ _WRITE_BYTES = 256 * 1024
 _MOST_FRAMING_BYTES = 256 * 1024  # of headers or trailers, with no byte of body among them
 
 
-class Connection(asyncio.BufferedProtocol):
-    """Carries one request at a time. `buffer` is shared, since each read is used up before the next."""
+class Connection(asyncio.BufferedProtocol, asyncio.Protocol):
+    """Carries one request at a time.
+
+    It is both kinds of protocol, and each event loop picks the one that is cheaper for it: uvloop passes
+    bytes, and asyncio reads into `buffer`. That is shared, since each read is used up before the next.
+    """
 
     __slots__ = (
         "__dict__",
@@ -82,7 +86,7 @@ class Connection(asyncio.BufferedProtocol):
                 self._transport.resume_reading()
             self._chunks_waiting = 0
             if self._body:
-                self._push_body(receive)
+                self.data_received(b"")  # pushes what has been waiting
             await self._until(lambda: self._receive is None or self.is_complete)
             if self._reader_error:
                 raise self._reader_error
@@ -160,17 +164,27 @@ class Connection(asyncio.BufferedProtocol):
         return self._buffer
 
     def buffer_updated(self, nbytes: int) -> None:
-        data: Any = self._buffer[:nbytes]
+        self.data_received(self._buffer[:nbytes])
+
+    def data_received(self, read: bytes | memoryview) -> None:
+        data = read
         for layer in self._layers:
             data = layer.decrypt(data)
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade) as error:
             self.abort(ConnectionError(f"The response is not valid HTTP: {type(error).__name__}: {error}"))
-        if self._body and self._receive is not None:
-            self._push_body(self._receive)
+        body, receive = self._body, self._receive
+        if body and receive is not None:
+            chunk, self._framing_bytes = b"".join(body), 0
+            body.clear()
+            try:
+                if not receive(chunk):
+                    self._stop_pushing(None)
+            except (Exception, asyncio.CancelledError) as error:  # it belongs to the task, not to the socket
+                self._stop_pushing(error)
         else:
-            self._limit_backlog(nbytes)
+            self._limit_backlog(len(read))
         if self._ended_layer is not None:
             self.connection_lost(self._ended_layer.error)
 
@@ -203,16 +217,8 @@ class Connection(asyncio.BufferedProtocol):
         if self._framing_bytes > _MOST_FRAMING_BYTES:
             self.abort(ConnectionError(f"The response has over {_MOST_FRAMING_BYTES:,} bytes of headers."))
 
-    def _push_body(self, receive: Receive) -> None:
-        chunk = b"".join(self._body)
-        self._body.clear()
-        self._framing_bytes = 0
-        try:
-            if receive(chunk):
-                return
-        except (Exception, asyncio.CancelledError) as error:  # it belongs to the task, not to the socket
-            self._reader_error = error
-        self._receive = None
+    def _stop_pushing(self, error: BaseException | None) -> None:
+        self._receive, self._reader_error = None, error
         self._wake()
 
     # Called by the parser, as is `on_body`
