@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from statistics import median, quantiles
 from urllib.request import urlopen
 
@@ -19,7 +19,7 @@ import pytest
 
 from benchmarks import bodies
 
-STREAMS, EVENTS = 200, 100
+STREAMS, EVENTS, ROUNDS = 200, 100, 5
 KEY = f"sk-{os.urandom(32).hex()}"  # LiteLLM demands one, so both proxies check it
 MODEL = bodies.MODELS["openai-chat"][1]
 # LiteLLM would otherwise download each of these when it starts.
@@ -68,17 +68,15 @@ def upstream(name):
 
 
 def measured(origin, name, port, path, process=None):
-    """CPU in µs an event, with each request's own cost, and latencies in ms. A short run warms up first."""
+    """CPU in µs an event, with each request's own cost, and latencies in ms."""
 
     def cpu():
         family = [process, *process.children(recursive=True)] if process else []
         return sum(sum(each.cpu_times()[:2]) for each in family)
 
-    asyncio.run(load(port, path))
-    time.sleep(1)  # for what a proxy does after its answers, such as logging
     began = cpu()
     streams = [list(reader.deltas()) for reader in asyncio.run(load(port, path))]
-    time.sleep(1)
+    time.sleep(1)  # for what a proxy does after its answers, such as logging
     spent = cpu() - began
     assert {"".join(text for _, text in deltas) for deltas in streams} == {bodies.expected("text", EVENTS)}
     with urlopen(f"{origin}/writes/paced-{STREAMS}-{name}") as response:
@@ -114,31 +112,34 @@ def is_open(port):
     return False
 
 
-def test_serving(origin, tmp_path, note):
-    def report(name, figures):
-        note(
-            "serving, {}: {:.1f} µs/event, latency {:.2f} ms, 99th percentile {:.1f} ms".format(
-                name, *figures
-            )
-        )
-        return figures[0]
-
-    report("no proxy", measured(origin, "direct", int(origin.rpartition(":")[2]), upstream("direct")))
-
+def rxllm_serve(url, folder):
     # "openai/" would speak the Responses API, and both proxies are to speak Chat Completions.
-    (spec := tmp_path / "front.toml").write_text(f'source.chat.model = "vllm/{MODEL}"')
-    command = [sys.executable, "-m", "rxllm", "serve", spec]
-    with proxy(command, VLLM_BASE_URL=origin + upstream("rxllm"), RXLLM_SERVE_KEY=KEY) as running:
-        ours = report("rxllm serve", measured(origin, "rxllm", *running))
+    (spec := folder / "front.toml").write_text(f'source.chat.model = "vllm/{MODEL}"')
+    return proxy([sys.executable, "-m", "rxllm", "serve", spec], VLLM_BASE_URL=url, RXLLM_SERVE_KEY=KEY)
 
-    if not (litellm := os.environ.get("LITELLM")):
-        pytest.skip("set LITELLM to compare with LiteLLM's proxy")
-    model = {"model": f"openai/{MODEL}", "api_base": origin + upstream("litellm"), "api_key": "none"}
+
+def litellm(url, folder):
+    model = {"model": f"openai/{MODEL}", "api_base": url, "api_key": "none"}
     settings = {"model_list": [{"model_name": "front", "litellm_params": model}]}
-    (config := tmp_path / "litellm.yaml").write_text(json.dumps(settings))
-    local = {f"LITELLM_LOCAL_{name}": "True" for name in _LOCAL}
-    with proxy(
-        [litellm, "--config", config, "--telemetry", "False"], LITELLM_MASTER_KEY=KEY, **local
-    ) as running:
-        theirs = report("LiteLLM", measured(origin, "litellm", *running))
-    note(f"serving: rxllm serve takes 1/{theirs / ours:.1f} of LiteLLM's CPU")
+    (config := folder / "litellm.yaml").write_text(json.dumps(settings))
+    command = [os.environ["LITELLM"], "--config", config, "--telemetry", "False"]
+    return proxy(command, LITELLM_MASTER_KEY=KEY, **{f"LITELLM_LOCAL_{name}": "True" for name in _LOCAL})
+
+
+def test_serving(origin, tmp_path, note):
+    """The proxies take turns, so that a busy machine slows them alike. Each figure is a median."""
+    with ExitStack() as stack:
+        ways = {"direct": (int(origin.rpartition(":")[2]), upstream("direct"))}
+        for start in [rxllm_serve, litellm] if os.environ.get("LITELLM") else [rxllm_serve]:
+            ways[start.__name__] = stack.enter_context(start(origin + upstream(start.__name__), tmp_path))
+        for port, path, *_ in ways.values():
+            asyncio.run(load(port, path))  # the first answers are short, and only warm up
+        time.sleep(1)
+        rounds = [{name: measured(origin, name, *way) for name, way in ways.items()} for _ in range(ROUNDS)]
+    for name in ways:
+        cpu, latency, p99 = map(median, zip(*(each[name] for each in rounds), strict=True))
+        note(f"serving, {name}: {cpu:.1f} µs/event, latency {latency:.2f} ms, 99th percentile {p99:.1f} ms")
+    if "litellm" not in ways:
+        pytest.skip("set LITELLM to compare with LiteLLM's proxy")
+    ratios = sorted(each["litellm"][0] / each["rxllm_serve"][0] for each in rounds)
+    note(f"serving: 1/{median(ratios):.1f} of LiteLLM's CPU (1/{ratios[0]:.1f} to 1/{ratios[-1]:.1f})")

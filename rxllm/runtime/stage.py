@@ -198,7 +198,9 @@ class Stage(Generic[In, Out]):
 
     def complete(self) -> None:
         """Ends the stream, and unsubscribes from the source."""
-        if receiver := self.__close():
+        receiver = self.__receiver
+        self.dispose()
+        if receiver is not None:
             receiver.on_completed()
 
     def fail(self, error: Exception) -> None:
@@ -207,23 +209,20 @@ class Stage(Generic[In, Out]):
         Args:
             error: The exception.
         """
-        if receiver := self.__close():
+        receiver = self.__receiver
+        self.dispose()
+        if receiver is not None:
             receiver.on_error(error)
 
     def dispose(self) -> None:
         """Unsubscribes from the source, and tells the receiver nothing."""
-        self.__close()
-
-    def __close(self) -> Receiver[Out] | None:
         if self.closed:
-            return None
-        receiver, self.__receiver = self.__receiver, None
-        self.closed, self.source = True, None
+            return
+        self.closed = True
+        self.__receiver = self.source = None
         self.emit = self.__delta_input = ignore
-        cleanups, self.__cleanups = self.__cleanups, []
-        for cleanup in reversed(cleanups):
-            cleanup()
-        return receiver
+        while self.__cleanups:
+            self.__cleanups.pop()()
 
 
 class Producer(Stage[Any, Out]):
