@@ -14,8 +14,9 @@ from rxllm.protocol.errors import TRUNCATED, MisuseError
 from rxllm.protocol.events import Event, StepStart
 from rxllm.protocol.step_tracker import StepTracker
 from rxllm.protocol.transcript import Transcript
-from rxllm.runtime.flow import Downstream
+from rxllm.runtime.flow import Downstream, inherited, inheriting
 from rxllm.runtime.iterables import Pulling
+from rxllm.runtime.stage import Stage
 from rxllm.runtime.stopping import StopGuard
 from rxllm.runtime.stream import Deferred, Stream
 
@@ -38,7 +39,7 @@ def answer_of(function: ModelFunction, transcript: Transcript, options: Mapping[
     def called(_: object) -> Observable[Event]:
         events = function(transcript, **given)
         if isinstance(events, AsyncGenerator):
-            return Stream(StopGuard, Stream(partial(Pulling, lambda: events)))
+            return Stream(StopGuard, Stream(partial(_Generating, lambda: events)))
         if not isinstance(events, Observable):
             raise MisuseError(
                 f"A function that stands for a model returns a stream of events, not {events!r}."
@@ -46,6 +47,16 @@ def answer_of(function: ModelFunction, transcript: Transcript, options: Mapping[
         return events
 
     return Stream(partial(_Answering, transcript), Deferred(called))
+
+
+class _Generating(Pulling[Event]):
+    """A generator passes on the events of its requests, so a limit that sees them must not meter them too."""
+
+    def start(self) -> None:
+        probe: Stream[Event] = Stream(Stage)  # a meter whose limit is already downstream gives it back
+        needed = tuple(meter for meter in inherited.get().meters if meter(probe, self.flow) is not probe)
+        with inheriting(Downstream(meters=needed)):
+            super().start()
 
 
 class _Answering(Stopping):

@@ -8,8 +8,8 @@ branches, so it reaches what is upstream of the stage that asked, and never a si
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from time import monotonic
@@ -127,6 +127,17 @@ class Downstream(NamedTuple):
 
 # What a new subscription starts from. It is set while a tool's function runs.
 inherited: ContextVar[Downstream] = ContextVar("rxllm.inherited", default=Downstream())  # noqa: B039
+
+
+@contextmanager
+def inheriting(downstream: Downstream) -> Iterator[None]:
+    """Subscriptions that are made in the block, or in tasks that it starts, begin with `downstream`."""
+    before = inherited.get()
+    inherited.set(downstream)
+    try:
+        yield
+    finally:
+        inherited.set(before)  # `reset` would raise if the garbage collector closes an abandoned tool
 
 
 class Subscription:

@@ -93,6 +93,21 @@ async def test_it_is_charged_once_to_each_limit(helper):
     assert (budget.spent, budget._reserved, sum(limit._counters.values())) == (1002, 0, 3)
 
 
+@pytest.mark.parametrize("limited_inside_too", [False, True])
+async def test_a_generator_that_passes_a_request_on_is_charged_once(limited_inside_too):
+    budget = Budget(tokens=10**6)
+
+    async def model(transcript):
+        async for event in ask():
+            yield event
+
+    async def helper():
+        await sources.chat(model, "Hush.").pipe(*[ops.budget(budget)] * limited_inside_too, sinks.result())
+
+    end = await parent(helper).pipe(ops.budget(budget))
+    assert budget.spent == end.usage.total_tokens == 1002
+
+
 async def test_it_waits_for_a_rate_limit():
     limit, stop = RateLimit(requests=1), asyncio.Event()
     run = asyncio.ensure_future(parent(awaits, grace=0).pipe(ops.rate_limit(limit), ops.cancel_on(stop)))

@@ -6,8 +6,8 @@ that it starts and how it ended are both saved before anybody is downstream.
 
 import asyncio
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -24,7 +24,7 @@ from rxllm.parsing.machine import ignore
 from rxllm.protocol.errors import StreamError, unknown_name
 from rxllm.protocol.events import Event, ToolEnd, ToolProgress, ToolStart, ToolWaiting
 from rxllm.protocol.parts import ToolCall, ToolResult, ToolSpec
-from rxllm.runtime.flow import Downstream, inherited
+from rxllm.runtime.flow import Downstream, inheriting
 from rxllm.runtime.log import log_handled
 from rxllm.runtime.loops import resolve
 from rxllm.runtime.stage import Stage
@@ -237,7 +237,7 @@ class Runner:
                 for around in downstream.around_tool:
                     surroundings.enter_context(around(downstream.lanes, call))
                 outside_tool = copy_context()  # for listeners, whose requests are not the tool's
-                with _inheriting(Downstream(meters=(*downstream.meters, bills.meter))):
+                with inheriting(Downstream(meters=(*downstream.meters, bills.meter))):
                     value = await invoke(tool.function, keywords, progress, note_thread)
                 if isinstance(value, Observable):
                     sub_agents.append(SubAgent(call, self._memory, self._emit))
@@ -248,14 +248,3 @@ class Runner:
                 logging.WARNING, "A tool raised", error, tool=call.name, model=self._model, call_id=call.id
             )
             return failure(call, f"{type(error).__name__}: {error}")
-
-
-@contextmanager
-def _inheriting(downstream: Downstream) -> Iterator[None]:
-    """Subscriptions that are made in the block, or in tasks that it starts, begin with `downstream`."""
-    before = inherited.get()
-    inherited.set(downstream)
-    try:
-        yield
-    finally:
-        inherited.set(before)  # `reset` would raise if the garbage collector closes an abandoned tool
