@@ -26,9 +26,10 @@ class KeptAlive:
         try:
             async with self._tasks:
                 try:
-                    self._beat_if_due()
+                    self._beat_if_due(asyncio.current_task())
                     await work
                 finally:
+                    self._seconds = None
                     if self._timer:
                         self._timer.cancel()
         except ExceptionGroup as errors:
@@ -49,21 +50,30 @@ class KeptAlive:
             return self._in_task(partial(_rest_of, steps, awaited))
         self.idle_since = monotonic()
 
-    def _beat_if_due(self) -> None:
+    def _beat_if_due(self, working: asyncio.Task[Any] | None) -> None:
         if not self._seconds:
             return
         wait = self._seconds if self.idle_since is None else self.idle_since + self._seconds - monotonic()
         if wait <= 0:
-            self._in_task(partial(self._write, b""))
+            # Cancelled work may still wait for its tools. A heartbeat that failed would cut that wait short.
+            if not (working and working.cancelling()):
+                self._in_task(self._beat)
             wait = self._seconds
-        self._timer = asyncio.get_running_loop().call_later(wait, self._beat_if_due)
+        self._timer = asyncio.get_running_loop().call_later(wait, self._beat_if_due, working)
+
+    async def _beat(self) -> None:
+        if self._seconds:  # the work may have ended before this task began
+            await self._write(b"")
 
     def _in_task(self, write: Callable[[], Awaitable[None]]) -> None:
         async def writing() -> None:
             await write()
             self._other_write, self.idle_since = None, monotonic()
 
-        self._other_write, self.idle_since = self._tasks.create_task(writing()), None
+        self.idle_since = None
+        task = self._tasks.create_task(writing())
+        if not task.done():  # under `eager_task_factory`, it may have run already
+            self._other_write = task
 
 
 @coroutine

@@ -1,11 +1,13 @@
 """Deltas that go to uvicorn without the response's task. The server runs on the test's own loop."""
 
 import asyncio
+import re
 import socket
 from contextlib import asynccontextmanager
 
 import httpx
 import pytest
+import reactivex
 import uvicorn
 from reactivex import operators as rx
 from reactivex.subject import Subject
@@ -13,6 +15,8 @@ from starlette.middleware.base import BaseHTTPMiddleware
 
 from rxllm import ContentEnd, ContentStart, Message, StepEnd, StepStart, Text, TextDelta, sinks
 from rxllm.web import direct
+from rxllm.web.outgoing import FORMATS
+from tests.web.answers import ANSWERS
 from tests.web.support import payloads, until
 
 LONG = "word " * 20_000
@@ -134,3 +138,27 @@ async def test_middleware_is_called_from_a_task(http):
         end(events, "<abc")
         assert deltas(await response.aread()) == [*"<abc"]
     assert None not in tasks
+
+
+@pytest.mark.parametrize("format", FORMATS)
+async def test_paced_and_burst_serving_send_the_same(format):
+    async def paced(events, answer):
+        await until(lambda: events.observers)
+        for event in answer:
+            events.on_next(event)
+            await turns()
+        events.on_completed()
+
+    async def app(scope, receive, send):
+        await source.pipe(sinks.serve(format))(scope, receive, send)
+
+    def unstamped(response):
+        return response.status_code, re.sub(r'[0-9a-f]{24}|"created(_at)?":\d+', "", response.text)
+
+    async with running(app, "httptools") as (host, port), httpx.AsyncClient() as client:
+        for answer in ANSWERS.values():
+            source = reactivex.from_iterable(answer)
+            in_a_burst = await client.post(f"http://{host}:{port}")
+            source = Subject()
+            one_by_one, _ = await asyncio.gather(client.post(f"http://{host}:{port}"), paced(source, answer))
+            assert unstamped(one_by_one) == unstamped(in_a_burst)
