@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from reactivex import Observable
@@ -21,10 +21,15 @@ from rxllm.pipelines.specs.calls import Invocation, item_types, parameters, prom
 from rxllm.pipelines.specs.writer import is_sink
 from rxllm.protocol.errors import MisuseError, missing_extra
 from rxllm.protocol.events import Event
+from rxllm.protocol.limits import MIB
 from rxllm.render.terminal import printable
 from rxllm.web import Turn, gateway
 
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
 KEY_VARIABLE = "RXLLM_SERVE_KEY"
+_BYTES_BETWEEN_COLLECTIONS = 32 * MIB
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -58,7 +63,7 @@ def run(options: Namespace) -> int:
         if has_our_port and is_loopback(urlsplit(value).hostname or ""):
             raise MisuseError(f"{name} points at this server, which would ask itself. Unset it here.")
     models = _models(list(map(Path, options.specs)))
-    app = gateway(models, key=key, reveal="errors" if options.show_errors else ())
+    app = _collecting(gateway(models, key=key, reveal="errors" if options.show_errors else ()))
 
     logging.basicConfig(format="%(asctime)s %(message)s")
     config = uvicorn.Config(
@@ -75,6 +80,28 @@ def run(options: Namespace) -> int:
         gc.set_threshold(100_000, 1, 1)
         uvicorn.Server(config).run([ours])
     return 0
+
+
+def _collecting(app: "ASGIApp") -> "ASGIApp":
+    """Collects garbage by the size of the requests. Python's collector counts objects, whatever their size.
+
+    A request that fails or is left can leave a small reference cycle that holds its whole prompt.
+    """
+    received = 0
+
+    async def collecting(scope: "Scope", receive: "Receive", send: "Send") -> None:
+        async def counting() -> "Message":
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received >= _BYTES_BETWEEN_COLLECTIONS:
+                received = 0
+                gc.collect()
+            return message
+
+        await app(scope, counting, send)
+
+    return collecting
 
 
 def _models(paths: list[Path]) -> dict[str, Callable[[Turn], Observable[Event]]]:

@@ -1,6 +1,8 @@
+import gc
 import signal
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import httpx
@@ -9,7 +11,7 @@ import pytest
 
 from rxllm import default_models, web
 from rxllm.cli import main
-from rxllm.cli.serve import _models
+from rxllm.cli.serve import _collecting, _models
 from tests.support import bodies
 from tests.support.server import Answer
 
@@ -148,3 +150,25 @@ async def test_who_and_what_is_refused(serving, server, options, request_, statu
     response = await serving(**options)(**request_)
     assert (response.status_code, len(server.requests)) == (status, status == 200)
     assert ("error" in response.json()) == (status != 200)
+
+
+async def test_garbage_that_holds_large_requests_is_collected_however_few_objects_it_has():
+    class Cycle:
+        pass
+
+    async def app(scope, receive, send):
+        cycle = Cycle()
+        cycle.itself, cycle.message = cycle, await receive()
+        left.add(cycle)
+
+    async def receive():
+        return {"type": "http.request", "body": bytes(8 * 2**20)}
+
+    left, collecting = weakref.WeakSet(), _collecting(app)
+    gc.disable()
+    try:
+        for _ in range(10):
+            await collecting({}, receive, None)
+        assert len(left) <= 4
+    finally:
+        gc.enable()
