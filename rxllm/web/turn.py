@@ -168,7 +168,9 @@ def read_request(
             `"anthropic"`.
         body: The request's JSON.
         secret: Seals the approvals and signatures that a browser keeps. The default is the variable
-            `RXLLM_SECRET`, or else a random key that only this process has.
+            `RXLLM_SECRET`, or else a random key that only this process has. Each process that has the secret
+            accepts an approval once, so a repeated request can run its tool again on another worker or after
+            a restart. `Turn.in_session` prevents that.
         max_bytes: The largest body to accept.
 
     Example:
