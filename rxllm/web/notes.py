@@ -59,6 +59,7 @@ class Opening(_Note, frozen=True, tag="opening"):
     model: str | None = None  # the name that the client asked for
     open_calls: frozenset[str] | None = None  # those that the client shows with no result, if that is known
     recap: tuple[dict[str, Any], ...] = ()  # the message that is being continued, for a reconnection
+    namespaces: dict[str, str] = {}  # of the client's tools that are in one, by the tool's full name
 
 
 class Sealed(_Note, frozen=True, tag="sealed"):

@@ -281,3 +281,96 @@ def test_a_results_attachment_goes_back_to_it():
     assert read("ai-sdk", **body).input[-1].content == (
         ToolResult("c", "Noon.", "tide", attachments=(File(b"a", "text/csv", name="a.csv"),)),
     )
+
+
+@pytest.mark.parametrize(
+    ("format", "old", "more"),
+    [
+        ("openai", '"role": "user"', '"agent": "cli"'),
+        ("openai", '"role": "assistant"', '"extra": {"cost": 1}'),
+        ("openai", '"role": "tool"', '"message_type": "observation"'),
+        ("openai-responses", '"description": "Tides."', '"output_schema": {"type": "string"}'),
+        ("anthropic", '"description": "Tides."', '"input_examples": [{}], "allowed_callers": ["direct"]'),
+        ("anthropic", '"max_tokens": 9', '"top_k": 0'),
+    ],
+)
+def test_what_the_api_takes_and_a_model_can_do_without_is_passed_over(format, old, more):
+    body = json.dumps(BODIES[format])
+    assert old in body
+    turn, plain = web.read_request(format, body.replace(old, f"{old}, {more}")), read(format)
+    assert (turn.error, turn.input, turn.tools, turn.options) == (
+        None,
+        plain.input,
+        plain.tools,
+        plain.options,
+    )
+
+
+@pytest.mark.parametrize(
+    ("format", "choice"),
+    [
+        ("openai", {"allowed_tools": {"mode": "required", "tools": [{"function": {"name": "b"}}]}}),
+        ("openai-responses", {"mode": "required", "tools": [{"type": "function", "name": "b"}]}),
+    ],
+)
+def test_only_the_allowed_tools_are_offered(format, choice):
+    tools = [{"function": {"name": name}} if format == "openai" else {"name": name} for name in "ab"]
+    turn = read(format, tools=tools, tool_choice={"type": "allowed_tools", **choice})
+    assert ([tool.name for tool in turn.tools], turn.options["tool_choice"]) == (["b"], "required")
+
+
+@pytest.mark.parametrize(
+    ("format", "changes", "why"),
+    [
+        ("openai", {"web_search_options": {}}, "does not support 'web_search_options'"),
+        ("openai-responses", {"input": [{"type": "item_reference", "id": "msg_1"}]}, "Set 'store' to false"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_with_the_reason(format, changes, why):
+    assert why in read(format, **changes).error.message
+
+
+IN_NAMESPACES = {
+    "input": [
+        {"role": "user", "content": "Tide?"},
+        {"type": "function_call", "call_id": "c", "namespace": "sea", "name": "tide", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "c", "output": "Noon."},
+    ],
+    "tools": [
+        {"type": "function", "name": "tide"},
+        {
+            "type": "namespace",
+            "name": "sea",
+            "description": "The sea.",
+            "tools": [
+                {"type": "function", "name": name, "description": "Asks."} for name in ("tide", "wind")
+            ],
+        },
+    ],
+    "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [{"name": "tide"}]},
+}
+
+
+@pytest.mark.parametrize("stored", [False, True])
+async def test_functions_in_a_namespace_reach_any_model_and_their_calls_come_back_in_it(stored):
+    turn = web.read_request("openai-responses", json.dumps(IN_NAMESPACES | {"tool_choice": "auto"}))
+    assert [(tool.name, tool.description) for tool in turn.tools] == [
+        ("tide", ""),
+        ("sea.tide", "The sea.\n\nAsks."),
+        ("sea.wind", "Asks."),
+    ]
+    assert turn.input[1] == Message.assistant(ToolCall("c", "sea.tide", {}, "{}"))
+    model = sources.fake([sources.fake_call("sea.tide"), sources.fake_call("tide")])
+    answer = sources.chat(model, turn.input, tools=turn.tools)
+    if stored:
+        store = MemoryStore()
+        answer = sources.from_store(store, (await answer.pipe(sinks.publish(store, turn=turn))).id)
+    calls = json.loads((await Client(answer.pipe(sinks.serve(turn)))).body)["output"]
+    assert [(call.get("namespace"), call["name"]) for call in calls] == [("sea", "tide"), (None, "tide")]
+
+
+def test_no_namespace_raises():
+    errors = [
+        web.read_request("openai-responses", json.dumps(each)).error for each in mutations(IN_NAMESPACES)
+    ]
+    assert {error and error.status for error in errors} == {None, 400}

@@ -139,7 +139,9 @@ class OpenAiResponses(ApiFormat):
 
     def _call(self, position: int, call: ToolCall) -> dict[str, Any]:
         names = {"id": self._item_id("fc", position), "type": "function_call", "call_id": call.id}
-        return names | {"name": call.name, "arguments": arguments_of(call), "status": "completed"}
+        namespace = self.opening.namespaces.get(call.name)
+        name = call.name.removeprefix(f"{namespace}.") if namespace else call.name
+        return names | given(name=name, namespace=namespace, arguments=arguments_of(call), status="completed")
 
     def _put(self, type: str, **fields: Any) -> None:
         event = {"type": type, **fields, "sequence_number": self._count}

@@ -3,7 +3,10 @@
 Only the options that are named here are read, so a request can set no URL, key or header.
 """
 
+from collections.abc import Collection
 from typing import Any
+
+from msgspec.structs import replace
 
 from rxllm.protocol.errors import unknown_name
 from rxllm.protocol.messages import Message
@@ -13,20 +16,29 @@ from rxllm.protocol.run_state import last_answer
 from rxllm.tools.output import output_schema
 from rxllm.web.formats.api import MADE_UP, with_author
 from rxllm.web.notes import Opening
+from rxllm.web.reading.namespaces import flat_tools, with_flat_name
 from rxllm.web.reading.request import ClientRequest, Reply, check_schema, id_at
 from rxllm.wires.anthropic import reader as anthropic
 from rxllm.wires.openai_chat import reader as chat
+from rxllm.wires.openai_chat.answer_reader import ANSWER_KEYS
 from rxllm.wires.openai_responses import reader as responses
-from rxllm.wires.reading.fields import Fields, at, optional, quoted, string
+from rxllm.wires.reading.content import CACHE_KEYS
+from rxllm.wires.reading.fields import Fields, at, each, fields_of, optional, quoted, string
 
 # These are refused: ignoring them would give a different kind of answer than the client asked for.
 _UNSUPPORTED = ("audio", "background", "functions", "logprobs", "mcp_servers", "web_search_options")
+# A function works without these, and rxllm's tools have no place for them.
+_TOOL_HINTS = ("allowed_callers", "input_examples", "output_schema")
+# OpenAI passes over any other key of a chat message, and programs keep their own data there.
+_CHAT_MESSAGE_KEYS = ANSWER_KEYS | {"role", "content", "name", "tool_call_id", "is_error", *CACHE_KEYS}
 
 
 def read_chat(body: Fields) -> ClientRequest:
     """Reads a Chat Completions request."""
     if body.get("n") not in (None, 1):
         raise ValueError("'n' must be 1. Send one request for each answer.")
+    if isinstance(messages := body.get("messages"), list):
+        body = body | {"messages": list(map(_without_programs_keys, messages))}
     options = {
         "max_tokens": _count(body, "max_completion_tokens") or _count(body, "max_tokens"),
         "stop": _stops(body, "stop"),
@@ -40,13 +52,17 @@ def read_chat(body: Fields) -> ClientRequest:
 def read_responses(body: Fields) -> ClientRequest:
     """Reads a Responses request."""
     if isinstance(items := body.get("input"), list):
-        body = body | {"input": list(map(_without_our_id, items))}
+        body = body | {"input": list(map(_as_provider_knows_it, items))}
+    tools, namespaces = flat_tools(body)
+    body = body | {"tools": tools, "tool_choice": with_flat_name(body.get("tool_choice"))}
     options = {
         "max_tokens": _count(body, "max_output_tokens"),
         "reasoning": _level(_object(body, "reasoning"), "effort"),
         "output": _output(optional(_object(body, "text"), "format", dict)),
     }
-    return _request(body, responses.read_messages(body), responses.read_tools(body), options)
+    request = _request(body, responses.read_messages(body), responses.read_tools(_tools_of(body)), options)
+    request.opening = replace(request.opening, namespaces=namespaces)
+    return request
 
 
 def read_anthropic(body: Fields) -> ClientRequest:
@@ -55,12 +71,12 @@ def read_anthropic(body: Fields) -> ClientRequest:
     options = {
         "max_tokens": _count(body, "max_tokens"),
         "stop": _stops(body, "stop_sequences"),
-        "top_k": _count(body, "top_k"),
+        "top_k": None if optional(body, "top_k", int) == 0 else _count(body, "top_k"),
         "reasoning": _thinking(_object(body, "thinking"), _level(config, "effort")),
         "output": _output(optional(config, "format", dict)),
         "prompt_cache": True if body.get("cache_control") else None,
     }
-    return _request(body, anthropic.read_messages(body), anthropic.read_tools(body), options)
+    return _request(body, anthropic.read_messages(body), anthropic.read_tools(_tools_of(body)), options)
 
 
 READERS = {"openai": read_chat, "openai-responses": read_responses, "anthropic": read_anthropic}
@@ -70,10 +86,15 @@ def _request(
     body: Fields, messages: tuple[Message, ...], tools: tuple[ToolSpec, ...], options: dict[str, Any]
 ) -> ClientRequest:
     for key in _UNSUPPORTED:
-        if body.get(key):
+        if body.get(key) not in (None, False, []):  # `"web_search_options": {}` turns the search on
             raise ValueError(f"This server does not support {key!r}.")
     options |= {name: _number(body, name) for name in ("temperature", "top_p")}
-    options["tool_choice"] = _tool_choice(body.get("tool_choice"), tools)
+    choice, declared = body.get("tool_choice"), {tool.name for tool in tools}
+    if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+        allowed = _object(choice, "allowed_tools") or choice
+        chosen = set(each(allowed, "tools", lambda tool: _chosen(fields_of(with_flat_name(tool)), declared)))
+        choice, tools = allowed.get("mode"), tuple(tool for tool in tools if tool.name in chosen)
+    options["tool_choice"] = _tool_choice(choice, declared)
     after_answer = messages[last_answer(messages) or 0 :]
     return ClientRequest(
         list(map(with_author, messages)),
@@ -85,11 +106,30 @@ def _request(
     )
 
 
-def _without_our_id(item: object) -> object:
-    """The provider never issued the ids that we gave to items, and could refuse them."""
-    if isinstance(item, dict) and MADE_UP in str(item.get("id")):
-        return {key: value for key, value in item.items() if key != "id"}
-    return item
+def _without_programs_keys(message: object) -> object:
+    if isinstance(message, dict) and not _CHAT_MESSAGE_KEYS.issuperset(message):
+        return _without(message, message.keys() - _CHAT_MESSAGE_KEYS)
+    return message
+
+
+def _as_provider_knows_it(item: object) -> object:
+    if not isinstance(item, dict):
+        return item
+    if item.get("type") == "item_reference":  # the AI SDK sends these by default
+        raise ValueError(
+            "This server stores no items, so it cannot read an 'item_reference'. "
+            "Set 'store' to false in your client, so that it sends the whole conversation."
+        )
+    # The provider never issued the ids that we gave to items, and could refuse them.
+    return with_flat_name(_without(item, ["id"]) if MADE_UP in str(item.get("id")) else item)
+
+
+def _tools_of(body: Fields) -> Fields:
+    return {"tools": each(body, "tools", lambda tool: _without(fields_of(tool), _TOOL_HINTS))}
+
+
+def _without(fields: Fields, keys: Collection[str]) -> Fields:
+    return {key: value for key, value in fields.items() if key not in keys}
 
 
 def _object(fields: Fields, key: str) -> Fields:
@@ -149,14 +189,18 @@ def _check_format(format: Fields) -> None:
     check_schema(output_schema(format)[1])
 
 
-def _tool_choice(choice: object, tools: tuple[ToolSpec, ...]) -> str | None:
+def _tool_choice(choice: object, declared: set[str]) -> str | None:
     if isinstance(choice, dict):
         if choice.get("type") in ("function", "tool"):
-            name = optional(_object(choice, "function") or choice, "name", str)
-            if name not in [tool.name for tool in tools]:
-                raise ValueError(f"'tool_choice' names {quoted(name)}, which is not among the tools.")
-            return name
+            return _chosen(choice, declared)
         choice = choice.get("type")
     if choice not in (None, "auto", "none", "required", "any"):
         raise ValueError(f"cannot read the 'tool_choice' {quoted(choice)}.")
     return {"none": "none", "required": "required", "any": "required"}.get(str(choice))
+
+
+def _chosen(choice: Fields, declared: set[str]) -> str | None:
+    name = optional(_object(choice, "function") or choice, "name", str)
+    if name not in declared:
+        raise ValueError(f"'tool_choice' names {quoted(name)}, which is not among the tools.")
+    return name
