@@ -78,6 +78,7 @@ def run(options: Namespace) -> int:
         print(printable(f"Serving {', '.join(models)} at {url}"), file=sys.stderr, flush=True)
         # Requests leave no cyclic garbage as a rule, and the collector would walk those that are still open.
         gc.set_threshold(100_000, 1, 1)
+        gc.freeze()  # what has been imported stays, so no collection need look at it
         uvicorn.Server(config).run([ours])
     return 0
 

@@ -99,7 +99,7 @@ class _Repeating(Stage[Event, Event]):
         self._tracker = StepTracker(self.emit)
         self._cancel: Cancel = ignore  # the running attempt, or the wait for the next
         self._waiting = False
-        self.on_close(lambda: self._cancel())
+        self.on_close(self._cancel_attempt)
         if self.source is not None:
             self._attempt(self.source)
 
@@ -119,6 +119,10 @@ class _Repeating(Stage[Event, Event]):
             self.guarded(partial(self._wait, *self._next))
         else:
             self.guarded(self._finish)
+
+    def _cancel_attempt(self) -> None:
+        cancel, self._cancel = self._cancel, ignore  # the attempt refers back to this stage
+        cancel()
 
     def _wait(self, source: Staged[Event], seconds: float) -> None:
         self._next = None
