@@ -4,6 +4,7 @@ from lazy_loader import attach_stub
 
 # These cannot wait for their first use.
 import rxllm.render.notebook  # gives messages their HTML repr
+import rxllm.requesting.timed  # most of a request's code, whose import would stall a running event loop
 import rxllm.runtime.threads  # Python refuses to import its thread pool once the main thread has ended
 import rxllm.wires  # noqa: F401  # lets a transcript be made of dicts
 

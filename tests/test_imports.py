@@ -58,3 +58,31 @@ def test_the_first_use_can_come_after_the_main_thread_has_ended():
         threading.Thread(target=later).start()
     """
     assert printed_by(code) == "Noon."
+
+
+def test_no_package_that_loads_late_imports_its_own_modules():
+    """Python raises a deadlock error if one thread imports such a package as another imports its module."""
+    code = """
+        import importlib, pathlib, sys, rxllm
+        root, at_first = pathlib.Path(rxllm.__file__).parent, set(sys.modules)
+        for file in root.glob("*/**/__init__.py"):
+            package = ".".join(file.relative_to(root.parent).parent.parts)
+            if package != "rxllm.cli":  # only the command imports it
+                importlib.import_module(package)
+            late = {name for name in sys.modules if name.startswith("rxllm.")} - at_first
+            if any(name.startswith(f"{package}.") for name in late):
+                print(package)
+            for name in late:
+                del sys.modules[name]
+    """
+    assert printed_by(code) == ""
+
+
+def test_the_first_request_has_little_left_to_import_on_the_event_loop():
+    code = """
+        import sys, rxllm
+        at_first = set(sys.modules)
+        rxllm.sources.chat, rxllm.sinks.result, rxllm.pipelines.complete, rxllm.wires.get_wire("openai-chat")
+        print(len(sys.modules.keys() - at_first))
+    """
+    assert int(printed_by(code)) < 60

@@ -1,7 +1,6 @@
 """The web in both directions: reads what chat clients send, and serves any pipeline as a model."""
 
-from rxllm.web.gateway import gateway
-from rxllm.web.notes import Data
-from rxllm.web.turn import Turn, read_request
+from lazy_loader import attach_stub
 
-__all__ = ["Data", "Turn", "gateway", "read_request"]
+# The names are listed in __init__.pyi. Each is imported on first use.
+__getattr__, __dir__, __all__ = attach_stub(__name__, __file__)

@@ -28,7 +28,7 @@ __all__ = [
     "wire_names",
 ]
 
-# Loaded on first use. Each package has a `WIRE`.
+# Loaded on first use. Each package has a `wire.WIRE`.
 _BUILT_IN = ("openai-chat", "openai-responses", "anthropic", "gemini", "bedrock", "cohere", "ollama")
 _wires: dict[str, Wire] = {}
 
@@ -80,7 +80,7 @@ def get_wire(name: str) -> Wire:
     if name not in _wires:
         if name not in _BUILT_IN:
             raise unknown_name("wire", name, wire_names())
-        register_wire(import_module(f"rxllm.wires.{name.replace('-', '_')}").WIRE)
+        register_wire(import_module(f"rxllm.wires.{name.replace('-', '_')}.wire").WIRE)
     return _wires[name]
 
 

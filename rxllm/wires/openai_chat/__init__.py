@@ -1,11 +1,1 @@
 """OpenAI's Chat Completions, and the many servers that speak something like it."""
-
-import re
-
-from rxllm.wires.openai_chat.request import encode
-from rxllm.wires.openai_chat.response import ChatTranslator
-from rxllm.wires.wire import Wire
-
-WIRE = Wire(
-    name="openai-chat", encode=encode, translator=ChatTranslator, signature=re.compile(rb'"choices"\s*:')
-)
