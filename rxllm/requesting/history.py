@@ -3,7 +3,7 @@
 from msgspec.structs import force_setattr
 
 from rxllm.protocol.messages import Message
-from rxllm.protocol.parts import File, Image, Part, Text, ToolResult
+from rxllm.protocol.parts import File, Image, Part, Reasoning, Text, ToolCall, ToolResult
 
 # Past either of these, encoding takes several milliseconds, which is worth a thread.
 _LARGE_BYTES = 2_000_000
@@ -28,4 +28,10 @@ def _size(part: Part) -> int:
         return len(part.text)
     if type(part) is ToolResult:
         return len(part.content) + (sum(map(_size, part.attachments)) if part.attachments else 0)
-    return len(part.data or b"") if type(part) is Image or type(part) is File else 0
+    if type(part) is ToolCall:
+        return len(part.arguments_text)
+    if type(part) is Reasoning:
+        return len(part.text) + len(part.signature or "") + len(part.encrypted_content or "")
+    if type(part) is Image or type(part) is File:
+        return len(part.data or part.url or "")  # a `data:` URL holds the whole file
+    return 0

@@ -15,6 +15,7 @@ from rxllm.protocol.parts import File, Image, Text, ToolResult
 
 NO_OUTPUT = "(no output)"
 
+_PIECE_BYTES = 3 * 256 * 1024  # base64 pads a piece that is no multiple of three
 _TEXT_ENDINGS = ("json", "xml", "yaml", "toml", "javascript")
 _MAGIC_NUMBERS = {
     "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
@@ -63,16 +64,19 @@ def media_type_of(part: Image | File) -> str:
     raise MisuseError(f"Give this {part.type} a `media_type`, such as 'image/png' or 'application/pdf'.")
 
 
-def base64_of(part: Image | File) -> str:
-    """The bytes in base64, for an API that cannot fetch a URL."""
+def base64_of(part: Image | File, prefix: str = "") -> str:
+    """The bytes in base64, after `prefix`, for an API that cannot fetch a URL."""
     if part.data is None:
         raise MisuseError(f"This API cannot fetch {part.url!r}. Pass the {part.type}'s bytes as `data`.")
-    return b64encode(part.data).decode()
+    # In pieces, so that a thread with a large file lets the event loop run.
+    data = memoryview(part.data)
+    pieces = (b64encode(data[at : at + _PIECE_BYTES]).decode() for at in range(0, len(data), _PIECE_BYTES))
+    return "".join([prefix, *pieces])
 
 
 def url_of(part: Image | File) -> str:
     """The part's URL, or its bytes as a `data:` URL."""
-    return part.url or f"data:{media_type_of(part)};base64,{base64_of(part)}"
+    return part.url or base64_of(part, f"data:{media_type_of(part)};base64,")
 
 
 def plain_text_of(part: Image | File) -> str | None:

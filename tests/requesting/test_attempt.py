@@ -11,9 +11,12 @@ from rxllm import (
     Image,
     Message,
     Model,
+    Reasoning,
     Stage,
     StreamError,
+    Text,
     TextEventTarget,
+    ToolCall,
     operator,
     pipelines,
     sinks,
@@ -138,12 +141,21 @@ async def test_a_loop_encodes_each_message_once_for_its_fingerprint(monkeypatch)
     assert end.transcript[-2].fingerprint == tokens.fingerprint(end.transcript[:-1])
 
 
-async def test_a_large_history_is_encoded_on_a_thread(server, monkeypatch):
+@pytest.mark.parametrize(
+    "asked",
+    [
+        Message.user(Image(b"\x89PNG\r\n\x1a\n" + bytes(3_000_000), "image/png")),
+        Message.user(Image(url="data:image/png;base64," + "A" * 3_000_000)),
+        Message("assistant", (ToolCall("c1", "save", {}, "{}" + " " * 3_000_000),)),
+        Message("assistant", (Reasoning("", encrypted_content="A" * 3_000_000), Text("So"))),
+    ],
+    ids=["bytes", "data-url", "call", "reasoning"],
+)
+async def test_a_large_history_is_encoded_on_a_thread(server, monkeypatch, asked):
     prepare, threads = attempt.prepare, []
     monkeypatch.setattr(
         attempt, "prepare", lambda *a, **k: threads.append(threading.current_thread()) or prepare(*a, **k)
     )
-    asked = Message.user(Image(b"\x89PNG\r\n\x1a\n" + bytes(3_000_000), "image/png"))
     message = await pipelines.complete(server.answer(answer("Hi")).model(), [asked])
     assert message.fingerprint == tokens.fingerprint([asked, message])
     assert [thread is threading.main_thread() for thread in threads] == [False]

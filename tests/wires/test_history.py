@@ -1,4 +1,6 @@
 import re
+from base64 import b64encode
+from random import Random
 
 import pytest
 from msgspec.structs import replace
@@ -225,6 +227,12 @@ def test_media():
         media_type_of(File(b"?"))
     with pytest.raises(MisuseError, match="Pass the image's bytes"):
         base64_of(Image(url="https://files.test/a.png"))
+
+
+@pytest.mark.parametrize("size", [0, 1, 3 * 256 * 1024, 2_000_000])
+def test_base64_that_is_made_in_pieces_is_the_same(size):
+    data = Random(0).randbytes(size)
+    assert url_of(File(data, "a/b")) == f"data:a/b;base64,{b64encode(data).decode()}"
 
 
 def test_the_two_names_of_the_gemini_api_are_one_author():
