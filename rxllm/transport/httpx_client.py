@@ -5,11 +5,12 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
-from rxllm.protocol.errors import MisuseError
+from rxllm.protocol.errors import ErrorInfo, MisuseError, StreamError
 from rxllm.protocol.events import StepEnd
 from rxllm.protocol.transport import Post, PushingReply, Receive
 from rxllm.runtime.loops import lasting_loop, on_background_loop, run_on
 from rxllm.transport.bodies import ACCEPT_ENCODING, decompressed, drain, is_whole
+from rxllm.transport.http1.route import tunnel_refusal
 from rxllm.transport.secrets import is_secret
 
 _client_loops: WeakKeyDictionary[Any, tuple[ref[asyncio.AbstractEventLoop], bool]] = WeakKeyDictionary()
@@ -29,13 +30,26 @@ async def send_with_client(client: Any, connect_timeout: float, keys: list[str],
     request = client.build_request(
         post.method, post.url, content=post.body, headers=headers, extensions={"timeout": timeouts}
     )
-    response = await run_on(home, client.send(request, stream=True, follow_redirects=False))
+    try:
+        response = await run_on(home, client.send(request, stream=True, follow_redirects=False))
+    except Exception as error:
+        if type(error).__name__ == "ProxyError":  # by name, since httpx2 has a class of its own
+            raise _proxy_failure(str(error)) from None
+        raise
     sent = (*response.request.headers.items(), *response.request.url.params.multi_items())
     keys += [value for name, value in sent if is_secret(name)]
     if response.is_stream_consumed:  # by an event hook or a mock, and so it has been decompressed
         return _ClientReply(response, response.aiter_bytes(), home)
     # httpx would decompress each read whole, however large it turned out.
     return decompressed(_ClientReply(response, response.aiter_raw(), home))
+
+
+def _proxy_failure(text: str) -> StreamError:
+    """httpx gives the cause only as text: an HTTP proxy's status line, or a sentence about a SOCKS one."""
+    if (status := text.partition(" ")[0]).isdecimal():
+        return tunnel_refusal("The proxy refused a tunnel", int(status))
+    is_about_login = text.startswith(("Invalid username", "Requested "))
+    return StreamError(ErrorInfo("network", f"ProxyError: {text}", retryable=not is_about_login))
 
 
 def _home_of(client: Any) -> asyncio.AbstractEventLoop:

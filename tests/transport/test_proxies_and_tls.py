@@ -4,6 +4,7 @@ from base64 import b64encode
 from contextlib import suppress
 
 import certifi
+import httpx
 import pytest
 
 from rxllm import sinks, sources
@@ -17,8 +18,8 @@ from tests.support.tls import authority, server_context, trust
 LOGIN = b64encode(b"me:pass@word-1").decode()
 
 
-def ask(url):
-    return sources.chat(model_at(url), "Hello.", max_retries=0).pipe(sinks.result())
+def ask(url, **options):
+    return sources.chat(model_at(url), "Hello.", max_retries=0, **options).pipe(sinks.result())
 
 
 def with_login(url):
@@ -78,18 +79,37 @@ async def test_a_plain_request_is_forwarded_and_an_echo_of_the_login_is_masked(s
     assert request.headers["proxy-authorization"] == f"Basic {LOGIN}"
 
 
-@pytest.mark.parametrize(("status", "retryable"), [(407, False), (503, True)])
-async def test_a_refused_tunnel(secure, monkeypatch, status, retryable):
+@pytest.mark.parametrize("has_client", [False, True])
+@pytest.mark.parametrize(("status", "retryable"), [(403, False), (407, False), (429, True), (503, True)])
+async def test_a_refused_tunnel(secure, monkeypatch, status, retryable, has_client):
     async def refuse(reader, writer):
         await read_request(reader)
         writer.write(sized(b"pass@word-1", b"HTTP/1.1 %d X\r\n" % status))
 
     async with raw_server(refuse) as proxy:
         monkeypatch.setenv("HTTPS_PROXY", with_login(proxy))
-        end = await ask(secure.url)
+        async with httpx.AsyncClient() as client:
+            end = await ask(secure.url, client=client if has_client else None)
     assert (end.error.kind, end.error.retryable, secure.connections) == ("network", retryable, 0)
     assert f"HTTP {status}" in end.error.message
     assert "word-1" not in repr(end)
+
+
+@pytest.mark.parametrize(
+    ("why", "retryable"),
+    [
+        ("Invalid username/password", False),
+        ("Requested NO AUTHENTICATION REQUIRED from proxy server, but got NO ACCEPTABLE METHODS.", False),
+        ("Proxy Server could not connect: Host unreachable.", True),
+    ],
+)
+async def test_a_socks_proxys_refusal_in_the_words_of_httpx(secure, why, retryable):
+    def refuse(request):
+        raise httpx.ProxyError(why)
+
+    async with httpx.AsyncClient(transport=httpx.MockTransport(refuse)) as client:
+        end = await ask(secure.url, client=client)
+    assert (end.error.kind, end.error.retryable, why in end.error.message) == ("network", retryable, True)
 
 
 async def test_a_proxy_that_cannot_be_used_is_not_bypassed(secure, monkeypatch):

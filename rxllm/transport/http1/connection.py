@@ -7,6 +7,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
@@ -68,6 +69,21 @@ class Connection(asyncio.BufferedProtocol, asyncio.Protocol):
         """Returns once `status` and `headers` have arrived."""
         self._expect_response()
         self._write(head + body[:_WRITE_BYTES])
+        if len(body) <= _WRITE_BYTES or self._is_closed:
+            self._is_sent = True
+            return await self._until(lambda: self._has_head)
+        # A server may refuse a large body and hang up. If a write then fails, the loop closes its socket
+        # without reading the refusal, so we read it through a duplicate.
+        with self._socket.dup() as duplicate:
+            try:
+                await self._upload_rest(body)
+            except ConnectionError:
+                with suppress(OSError):
+                    self.data_received(duplicate.recv(READ_BYTES))
+                if not self._has_head:
+                    raise
+
+    async def _upload_rest(self, body: bytes) -> None:
         for start in range(_WRITE_BYTES, len(body), _WRITE_BYTES):
             await asyncio.sleep(0)
             await self._until(lambda: self._has_head or not (self._is_write_blocked or self._is_closed))

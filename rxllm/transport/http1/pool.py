@@ -11,13 +11,13 @@ from weakref import WeakKeyDictionary, ref
 
 from aiohappyeyeballs import start_connection
 
-from rxllm.protocol.errors import CANNOT_CONNECT, ConnectTimeoutError, ErrorInfo, StreamError
+from rxllm.protocol.errors import CANNOT_CONNECT, ConnectTimeoutError
 from rxllm.protocol.events import StepEnd
 from rxllm.protocol.transport import Post, PushingReply, Receive
 from rxllm.runtime.threads import in_thread
 from rxllm.transport.bodies import decompressed, drain, is_whole
 from rxllm.transport.http1.connection import READ_BYTES, Connection
-from rxllm.transport.http1.route import Route, route_of
+from rxllm.transport.http1.route import Route, route_of, tunnel_refusal
 from rxllm.transport.http1.tls import context_trusting
 
 T = TypeVar("T")
@@ -155,9 +155,7 @@ class _Pool:
 async def _open_tunnel(connection: Connection, route: Route) -> None:
     await connection.request(route.tunnel_request())
     if not 200 <= (status := connection.status) < 300:
-        hint = " Check the user and password in its URL." if status == 407 else ""
-        message = f"The proxy {route.proxy} refused a tunnel to {route.server} with HTTP {status}.{hint}"
-        raise StreamError(ErrorInfo("network", message, retryable=status >= 500 or status in (408, 429)))
+        raise tunnel_refusal(f"The proxy {route.proxy} refused a tunnel to {route.server}", status)
 
 
 _pools: WeakKeyDictionary[asyncio.AbstractEventLoop, ref[_Pool]] = WeakKeyDictionary()

@@ -65,6 +65,13 @@ def route_of(post: Post) -> tuple[Route, bytes]:
     return route, _head(f"{post.method} {target}", headers)
 
 
+def tunnel_refusal(what_happened: str, status: int) -> StreamError:
+    """The error for a proxy's answer to CONNECT."""
+    hint = " Check the user and password in its URL." if status == 407 else ""
+    message = f"{what_happened} with HTTP {status}.{hint}"
+    return StreamError(ErrorInfo("network", message, retryable=status >= 500 or status in (408, 429)))
+
+
 def _head(request: str, headers: Mapping[str, str]) -> bytes:
     if not _HEADER_NAME.fullmatch("".join(headers)) or _LINE_BREAK.search("".join(headers.values())):
         raise MisuseError("A header has a line break in its value, or a name that HTTP does not allow.")
