@@ -4,13 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain, islice, repeat
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rxllm.protocol.errors import MisuseError
 from rxllm.protocol.json import JSON_TYPES, STRING, JsonError, dumps, loads, referenced
-
-if TYPE_CHECKING:
-    import jsonschema_rs
+from rxllm.tools.patterns import with_standard_patterns
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,2})?")
 
@@ -25,11 +23,14 @@ class Validator:
     """A compiled JSON Schema. Get one from `validator_for`."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
+        import jsonschema_rs
+
         self._schema = schema
         try:
-            self._compiled = _compile(schema)
-        except MisuseError:
-            self._compiled = _compile(_without_foreign_patterns(schema))
+            # Left online, it would fetch the `http:` and `file:` references of a schema.
+            self._compiled = jsonschema_rs.validator_for(with_standard_patterns(schema), offline=True)
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            raise MisuseError(f"Not a usable JSON Schema: {str(error).splitlines()[0]}") from None
 
     def checked(self, value: Any, written: str = "", *, to_text: bool = True) -> Any:
         """A coerced copy of `value`, which shares nothing with it. Raises `InvalidValueError`.
@@ -88,48 +89,6 @@ class Validator:
         if not options:
             return [schema]
         return [choice for option in options for choice in self.choices(option, depth + 1)]
-
-
-def _compile(schema: Any) -> "jsonschema_rs.Validator":
-    import jsonschema_rs
-
-    try:
-        # Left online, it would fetch the `http:` and `file:` references of a schema.
-        return jsonschema_rs.validator_for(schema, offline=True)
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        raise MisuseError(f"Not a usable JSON Schema: {str(error).splitlines()[0]}") from None
-
-
-def _without_foreign_patterns(schema: Any) -> Any:
-    r"""Schemas made by zod or pydantic may use syntax that only their language has, as `[\w-.]` or `\Z`.
-
-    The model still sees such a pattern, but we cannot check it.
-    """
-    if isinstance(schema, list):
-        return list(map(_without_foreign_patterns, schema))
-    if not isinstance(schema, dict):
-        return schema
-    kept = {
-        key: value if key in ("const", "enum") else _without_foreign_patterns(value)
-        for key, value in schema.items()
-        if not (key == "pattern" and _is_foreign(value))
-    }
-    if isinstance(by_pattern := kept.get("patternProperties"), dict):
-        # The empty pattern fits any name, so `additionalProperties` refuses none that might have fitted.
-        kept["patternProperties"] = dict(
-            ("", True) if _is_foreign(pattern) else (pattern, value) for pattern, value in by_pattern.items()
-        )
-    return kept
-
-
-def _is_foreign(pattern: object) -> bool:
-    if not isinstance(pattern, str):
-        return False
-    try:
-        _compile({"pattern": pattern})
-    except MisuseError:
-        return True
-    return False
 
 
 class _Spelling:
