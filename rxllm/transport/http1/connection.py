@@ -21,12 +21,8 @@ _WRITE_BYTES = 256 * 1024
 _MOST_FRAMING_BYTES = 256 * 1024  # of headers or trailers, with no byte of body among them
 
 
-class Connection(asyncio.BufferedProtocol, asyncio.Protocol):
-    """Carries one request at a time.
-
-    It is both kinds of protocol, and each event loop picks the one that is cheaper for it: uvloop passes
-    bytes, and asyncio reads into `buffer`. That is shared, since each read is used up before the next.
-    """
+class Connection(asyncio.BufferedProtocol):
+    """Carries one request at a time. `buffer` is shared, since each read is used up before the next."""
 
     __slots__ = (
         "__dict__",
@@ -79,7 +75,7 @@ class Connection(asyncio.BufferedProtocol, asyncio.Protocol):
                 await self._upload_rest(body)
             except ConnectionError:
                 with suppress(OSError):
-                    self.data_received(duplicate.recv(READ_BYTES))
+                    self.buffer_updated(duplicate.recv_into(self._buffer))
                 if not self._has_head:
                     raise
 
@@ -102,7 +98,7 @@ class Connection(asyncio.BufferedProtocol, asyncio.Protocol):
                 self._transport.resume_reading()
             self._chunks_waiting = 0
             if self._body:
-                self.data_received(b"")  # pushes what has been waiting
+                self.buffer_updated(0)  # pushes what has been waiting
             await self._until(lambda: self._receive is None or self.is_complete)
             if self._reader_error:
                 raise self._reader_error
@@ -180,10 +176,7 @@ class Connection(asyncio.BufferedProtocol, asyncio.Protocol):
         return self._buffer
 
     def buffer_updated(self, nbytes: int) -> None:
-        self.data_received(self._buffer[:nbytes])
-
-    def data_received(self, read: bytes | memoryview) -> None:
-        data = read
+        data: bytes | memoryview = self._buffer[:nbytes]
         for layer in self._layers:
             data = layer.decrypt(data)
         try:
@@ -200,7 +193,7 @@ class Connection(asyncio.BufferedProtocol, asyncio.Protocol):
             except (Exception, asyncio.CancelledError) as error:  # it belongs to the task, not to the socket
                 self._stop_pushing(error)
         else:
-            self._limit_backlog(len(read))
+            self._limit_backlog(nbytes)
         if self._ended_layer is not None:
             self.connection_lost(self._ended_layer.error)
 
