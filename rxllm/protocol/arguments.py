@@ -12,7 +12,8 @@ from rxllm.protocol.parts import ToolCall
 
 _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])?')
 _CONTROL = re.compile(r"[\x00-\x1f]")
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _ALSO_A_PATH = {r"\n", r"\t", r"\r", r"\b", r"\f"}
 
 
@@ -35,7 +36,8 @@ def parse_leniently(text: str, max_depth: int = 200) -> Any:
         value = loads(text, max_depth)
     except JsonError:
         value = loads(STRING.sub(_repaired, text), max_depth)
-    return well_formed(value) if _SURROGATE.search(text) else value
+    has_surrogate = _ESCAPED_SURROGATE.search(text) or (not text.isascii() and _SURROGATE.search(text))
+    return well_formed(value) if has_surrogate else value
 
 
 def _repaired(match: re.Match[str]) -> str:

@@ -16,7 +16,8 @@ T = TypeVar("T")
 
 STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _STRING_OR_BRACE = re.compile(STRING.pattern + "|[{}]", re.DOTALL)
-_NOT_BRACKET = re.compile(r"[^\[\]{}]+")
+_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # 1 and -1, as signed bytes
+_NEITHER_BRACKET_NOR_QUOTE = bytes(set(range(256)) - set(b'[{]}"'))
 
 
 class JsonError(ValueError):
@@ -30,11 +31,19 @@ def too_deep(limit: int) -> JsonError:
 def check_depth(text: str, limit: int) -> None:
     """Raises `JsonError` if the text nests deeper than `limit`."""
     arrays = text.count("[")
-    # Two cheap upper bounds on the depth come first. A level of objects takes five characters: `{"":}`.
-    if arrays + (len(text) - 2 * arrays) // 5 > limit and arrays + text.count("{") > limit:
-        brackets = _NOT_BRACKET.sub("", STRING.sub("", text))
-        if any(depth > limit for depth in accumulate(1 if mark in "[{" else -1 for mark in brackets)):
-            raise too_deep(limit)
+    # Two cheap upper bounds on the depth come first. A level of objects takes five characters, as in `{"":}`,
+    # but the innermost takes only two.
+    room_for_levels = arrays + (len(text) - 2 * arrays + 3) // 5
+    if room_for_levels > limit and arrays + text.count("{") > limit and _depth(text) > limit:
+        raise too_deep(limit)
+
+
+def _depth(text: str) -> int:
+    """Each pass is one call into C, because a long text is checked on the event loop."""
+    unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = unescaped.translate(_AS_STEPS, _NEITHER_BRACKET_NOR_QUOTE).replace(b'""', b"")
+    outside_strings = b"".join(marks.split(b'"')[::2])
+    return max(accumulate(memoryview(outside_strings).cast("b")), default=0)
 
 
 def loads(text: str, max_depth: int = 200) -> Any:
