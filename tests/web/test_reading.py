@@ -374,3 +374,22 @@ def test_no_namespace_raises():
         web.read_request("openai-responses", json.dumps(each)).error for each in mutations(IN_NAMESPACES)
     ]
     assert {error and error.status for error in errors} == {None, 400}
+
+
+ATTRIBUTION = "x-anthropic-billing-header: cc_version=2.1; cch=9f3a1;"
+CACHED = {"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral", "scope": "global"}}
+
+
+@pytest.mark.parametrize(
+    ("system", "kept"),
+    [
+        ([{"type": "text", "text": ATTRIBUTION}, CACHED], [Text("Be brief.", cache="short")]),
+        (f"{ATTRIBUTION}\n\nBe brief.", [Text("Be brief.")]),
+        (ATTRIBUTION, []),
+        (f"Explain {ATTRIBUTION}", [Text(f"Explain {ATTRIBUTION}")]),
+    ],
+)
+def test_claude_codes_attribution_line_is_no_part_of_the_prompt(system, kept):
+    body = {"model": "m", "max_tokens": 9, "system": system, "messages": [{"role": "user", "content": "Hi"}]}
+    turn = web.read_request("anthropic", json.dumps(body))
+    assert [part for message in turn.input for part in message.content] == [*kept, Text("Hi")]

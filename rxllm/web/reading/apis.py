@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from rxllm.protocol.errors import unknown_name
 from rxllm.protocol.messages import Message
-from rxllm.protocol.parts import ToolSpec
+from rxllm.protocol.parts import Text, ToolSpec
 from rxllm.protocol.reasoning import BUDGETS, LEVELS
 from rxllm.protocol.run_state import last_answer
 from rxllm.tools.output import output_schema
@@ -31,6 +31,7 @@ _UNSUPPORTED = ("audio", "background", "functions", "logprobs", "mcp_servers", "
 _TOOL_HINTS = ("allowed_callers", "input_examples", "output_schema")
 # OpenAI passes over any other key of a chat message, and programs keep their own data there.
 _CHAT_MESSAGE_KEYS = ANSWER_KEYS | {"role", "content", "name", "tool_call_id", "is_error", *CACHE_KEYS}
+_ATTRIBUTION = "x-anthropic-billing-header:"
 
 
 def read_chat(body: Fields) -> ClientRequest:
@@ -76,7 +77,8 @@ def read_anthropic(body: Fields) -> ClientRequest:
         "output": _output(optional(config, "format", dict)),
         "prompt_cache": True if body.get("cache_control") else None,
     }
-    return _request(body, anthropic.read_messages(body), anthropic.read_tools(_tools_of(body)), options)
+    messages = _without_attribution(anthropic.read_messages(body))
+    return _request(body, messages, anthropic.read_tools(_tools_of(body)), options)
 
 
 READERS = {"openai": read_chat, "openai-responses": read_responses, "anthropic": read_anthropic}
@@ -104,6 +106,20 @@ def _request(
         Opening(model=id_at(body, "model")),
         streams=bool(optional(body, "stream", bool)),
     )
+
+
+def _without_attribution(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """Claude Code opens its system prompt with a line that is really a header for Anthropic.
+
+    It changes with each request, which spoils other providers' caches, and Anthropic may drop any text that
+    has been joined to it.
+    """
+    if not (messages and messages[0].role == "system" and messages[0].text.startswith(_ATTRIBUTION)):
+        return messages
+    first, *others = (part for part in messages[0].content if isinstance(part, Text) and part.text)
+    rest = first.text.partition("\n")[2].lstrip("\n")
+    content = (replace(first, text=rest), *others) if rest else tuple(others)
+    return (replace(messages[0], content=content), *messages[1:]) if content else messages[1:]
 
 
 def _without_programs_keys(message: object) -> object:

@@ -36,7 +36,7 @@ _CACHE_TIMES: dict[str | None, CacheMarker] = {
     "1h": "long",
     "12h": "long",
 }
-_MARKER_KEYS = known("type", "mode", "ttl")
+_MARKER_KEYS = known("type", "mode", "ttl", "scope")
 _REFUSAL_KEYS = known("type", "refusal")
 _Markable = Text | Image | File | ToolCall | ToolResult
 
