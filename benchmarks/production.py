@@ -130,7 +130,7 @@ def paced(bench):
             for link, origin in bench.origins.items():
                 readers, rounds = readers_of(wire, link), bench.options.rounds
                 if not bench.options.thorough:
-                    rounds = rounds if (wire, streams) == (HEADLINE, 200) else 1
+                    rounds = 3 * rounds if (wire, streams) == (HEADLINE, 200) else 1
                     if wire != HEADLINE and streams > 200:  # there the peers fall many seconds behind
                         readers = ["rxllm"]
                 work = {"wire": wire, "origin": origin, "streams": streams, "count": count}
@@ -159,7 +159,7 @@ def burst(bench):
     table("5,000 events in a burst: CPU in ms", "Wire", "rxllm", "aimux", "openai")
     for wire in bench.options.wires:
         work = {"wire": wire, "origin": bench.origins["plain"], "count": 5000, "repeats": 1}
-        row(wire, *cpu_cells(bench.compare(readers_of(wire), bench.options.rounds, "burst", **work)))
+        row(wire, *cpu_cells(bench.compare(readers_of(wire), 5 * bench.options.rounds, "burst", **work)))
 
 
 def history(bench):
@@ -174,7 +174,7 @@ def cold(bench):
     table(
         "From a cold start to the first token, over TLS: wall time in ms", "Wire", "rxllm", "aimux", "openai"
     )
-    runs = [{name: bench.cold_start(name) for name in COLD_START} for _ in range(bench.options.rounds + 2)]
+    runs = [{name: bench.cold_start(name) for name in COLD_START} for _ in range(5 * bench.options.rounds)]
     row(HEADLINE, *cpu_cells({name: {"cpu": median(run[name] for run in runs)} for name in COLD_START}, 0))
 
 

@@ -1,6 +1,5 @@
 """What the AWS configuration files say, which a Bedrock URL needs before botocore is ever imported."""
 
-import configparser
 import os
 from contextlib import suppress
 from functools import lru_cache
@@ -32,6 +31,8 @@ def profile_region() -> str | None:
 
 @lru_cache(maxsize=1)
 def _region(profile: str, files: FileVersions) -> str | None:
+    import configparser
+
     (config, _), (credentials, _) = files
     places = [(credentials, profile), (config, f"profile {profile}")]
     if profile == "default":

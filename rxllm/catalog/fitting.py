@@ -22,7 +22,6 @@ from rxllm.protocol.parts import CacheMarker
 from rxllm.protocol.reasoning import ReasoningLevel, nearest_level
 from rxllm.protocol.transcript import Transcript
 from rxllm.protocol.transport import Method, Post
-from rxllm.tools import output_schema
 from rxllm.wires import Request, get_wire
 from rxllm.wires.memo import HistoryMemo
 from rxllm.wires.portable_schema import is_plain_object, portable_schema
@@ -113,6 +112,8 @@ def _check_one_choice(patch: Mapping[str, Any]) -> None:
 def _output(output: Any) -> OutputSchema | None:
     if output is None:
         return None
+    from rxllm.tools.output import output_schema
+
     name, schema = output_schema(output)
     try:
         return OutputSchema(name, portable_schema(schema))

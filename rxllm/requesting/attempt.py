@@ -30,7 +30,6 @@ from rxllm.runtime.log import log_step
 from rxllm.runtime.prices import load_prices
 from rxllm.runtime.threads import in_thread
 from rxllm.tools import spec_of
-from rxllm.tools.output import OutputError, read_output
 from rxllm.transport.auth import authorized
 from rxllm.transport.http1.pool import send_pooled
 from rxllm.transport.httpx_client import send_with_client
@@ -133,6 +132,8 @@ class Attempt:
         output = self._options.get("output")
         if output is None or answer.tool_calls or self._request.will_ask_again:
             return False
+        from rxllm.tools.output import OutputError, read_output
+
         with suppress(OutputError):
             read_output(answer, output)
             return False

@@ -13,8 +13,10 @@ from rxllm.protocol.parts import ToolCall, ToolSpec
 from rxllm.tools.callables import binding_of, class_of, docstring_of, layers, name_of
 from rxllm.tools.dicts import spec_from_dict
 from rxllm.tools.hints import UnknownNameError
-from rxllm.tools.signature import Signature, hidden_parameters, read_signature
-from rxllm.tools.validation import Validator, validator_for
+
+if TYPE_CHECKING:  # a request with no tools loads this file too, and needs neither of these
+    from rxllm.tools.signature import Signature
+    from rxllm.tools.validation import Validator
 
 if TYPE_CHECKING:  # the defaults let `Tool` be written with no brackets, and `typing` has them only from 3.13
     from typing_extensions import ParamSpec, TypeVar
@@ -139,8 +141,10 @@ class Tool(Generic[P, R]):
         return ToolSpec(self.name, description, dict(schema), strict=options.get("strict"))
 
     @cached_property
-    def validator(self) -> Validator:
+    def validator(self) -> "Validator":
         """Checks arguments against the schema."""
+        from rxllm.tools.validation import validator_for
+
         return validator_for(self.spec.parameters)
 
     @property
@@ -157,18 +161,20 @@ class Tool(Generic[P, R]):
         return self._signature.keywords(self.validator.checked(dict(arguments)))
 
     @cached_property
-    def _signature(self) -> Signature:
+    def _signature(self) -> "Signature":
         try:
             return self._read_signature(may_import=True)
         except UnknownNameError as error:
             raise MisuseError(str(error)) from None
 
-    def _read_signature(self, *, may_import: bool) -> Signature:
+    def _read_signature(self, *, may_import: bool) -> "Signature":
         function, binding = self._chain[-1], binding_of(self._chain)
         has_schema = self._options.get("parameters") is not None
         known = _signatures.setdefault(function, {}) if isinstance(function, FunctionType) else {}
         key = (binding, has_schema, *(layer.__doc__ for layer in self._chain))
         if key not in known:
+            from rxllm.tools.signature import hidden_parameters, read_signature
+
             known[key] = (
                 hidden_parameters(function, binding)
                 if has_schema
@@ -178,7 +184,7 @@ class Tool(Generic[P, R]):
 
 
 # A backend passes the same functions with every request, and reading a signature is slow.
-_signatures: WeakKeyDictionary[Any, dict[tuple[object, ...], Signature]] = WeakKeyDictionary()
+_signatures: WeakKeyDictionary[Any, dict[tuple[object, ...], "Signature"]] = WeakKeyDictionary()
 
 
 def _without_tools(function: Any) -> Any:
