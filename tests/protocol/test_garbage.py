@@ -3,6 +3,7 @@ import gc
 import sys
 import weakref
 from contextlib import aclosing
+from decimal import Decimal
 
 import pytest
 from msgspec.structs import force_setattr
@@ -18,6 +19,8 @@ from tests.web.support import Client
 
 def tracked_in(value):
     """The objects that a value keeps alive and that each full collection has to visit."""
+    if isinstance(value, Decimal):  # newer Pythons track every one, which we cannot change
+        return []
     if isinstance(value, tuple):
         inner = value
     else:
